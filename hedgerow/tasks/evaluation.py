@@ -1,0 +1,44 @@
+"""How well a model classifies a set of samples."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from hedgerow.tasks.samples import Samples
+
+BATCH = 500
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    accuracy: float
+    confusion: NDArray[np.int64]
+    """Counts by [true class, predicted class]."""
+
+
+def evaluate(model: nn.Module, samples: Any, device: str | torch.device = "cpu") -> Evaluation:
+    """Mean cross-entropy, accuracy and the confusion matrix. A ruined model's loss may be NaN or infinite."""
+    samples = Samples.of(samples)
+    scores = _scores(model, samples, device)
+    classes = max(samples.num_classes, scores.shape[1])
+    # numpy finds the largest of a short row several times faster than torch.
+    cells = samples.y.numpy() * classes + scores.numpy().argmax(1)
+    confusion = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+    return Evaluation(
+        cross_entropy(scores, samples.y).item(), float(confusion.trace() / len(samples)), confusion
+    )
+
+
+def _scores(model: nn.Module, samples: Samples, device: str | torch.device) -> Tensor:
+    was_training = model.training
+    model.to(device).eval()
+    try:
+        with torch.no_grad():
+            inputs = (samples[start : start + BATCH][0] for start in range(0, len(samples), BATCH))
+            return torch.cat([model(x.to(device)) for x in inputs]).float().cpu()
+    finally:
+        model.train(was_training)

@@ -1,0 +1,43 @@
+"""The user's own code, named as `module:function`."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from hedgerow.errors import SettingError
+
+
+class Function:
+    """The callable that `name` names, looked for in `folder` and then wherever Python looks."""
+
+    def __init__(self, name: str, folder: str | None) -> None:
+        self.name = name
+        module, attribute = name.split(":")
+        where = str(Path(folder or "").expanduser().absolute())
+        if where not in sys.path:
+            sys.path.insert(0, where)  # and there it stays: the module may import its neighbours later
+        try:
+            found = import_module(module)
+        except ImportError as error:
+            raise SettingError(
+                f"cannot import {name} from {where} or the installed packages: {error}"
+            ) from error
+        if not callable(getattr(found, attribute, None)):
+            raise SettingError(f"{getattr(found, '__file__', module)} has no function {attribute!r}")
+        self._call: Callable[..., Any] = getattr(found, attribute)
+        self._signature = inspect.signature(self._call)
+
+    def takes(self, parameter: str) -> bool:
+        return parameter in self._signature.parameters
+
+    def __call__(self, **offered: Any) -> Any:
+        """Call it with those of the `offered` arguments that it asks for by name."""
+        arguments = {key: value for key, value in offered.items() if self.takes(key)}
+        try:
+            self._signature.bind(**arguments)
+        except TypeError as error:
+            raise SettingError(f"{self.name}: {error}; it may ask for {', '.join(offered)}") from None
+        return self._call(**arguments)

@@ -1,0 +1,67 @@
+"""The built-in networks. Each takes one sample's shape and the number of classes."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+
+
+def dense(shape: Shape, classes: int, hidden: Sequence[int]) -> nn.Module:
+    """Fully connected layers with ReLU between them."""
+    return nn.Sequential(nn.Flatten(), *_dense_layers(prod(shape), *hidden, classes))
+
+
+def convolutional(shape: Shape, classes: int, channels: Sequence[int], kernel: int, hidden: int) -> nn.Module:
+    """Convolutions, each with ReLU and 2 × 2 max-pooling, then one hidden dense layer."""
+    depth, height, width = shape
+    layers: list[nn.Module] = []
+    for before, after in pairwise((depth, *channels)):
+        convolution = _he(nn.Conv2d(before, after, kernel, padding=kernel // 2))
+        # Pooling commutes with ReLU, and leaves it a quarter of the work.
+        layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
+        height, width = -(-height // 2), -(-width // 2)
+    return nn.Sequential(
+        *layers, nn.Flatten(), *_dense_layers(channels[-1] * height * width, hidden, classes)
+    )
+
+
+def resnet14(shape: Shape, classes: int) -> nn.Module:
+    """The CIFAR network of He et al. (CVPR 2016), with two blocks a stage and projection shortcuts."""
+    blocks = [Block(before, after) for before, after in pairwise((16, 16, 16, 32, 32, 64, 64))]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes)
+    return nn.Sequential(*_normed(shape[0], 16, 3, 1), nn.ReLU(), *blocks, *head)
+
+
+class Block(nn.Module):
+    """A basic residual block. One that widens also halves the image."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        stride = 1 if before == after else 2
+        self.body = nn.Sequential(*_normed(before, after, 3, stride), nn.ReLU(), *_normed(after, after, 3, 1))
+        self.shortcut = (
+            nn.Identity() if before == after else nn.Sequential(*_normed(before, after, 1, stride))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.body(x) + self.shortcut(x)).relu_()
+
+
+def _normed(before: int, after: int, kernel: int, stride: int) -> tuple[nn.Module, nn.Module]:
+    return nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(after)
+
+
+def _dense_layers(*widths: int) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths[:-1]):
+        layers += [_he(nn.Linear(before, after)), nn.ReLU()]
+    return [*layers, nn.Linear(*widths[-2:])]
+
+
+def _he(layer: nn.Linear | nn.Conv2d) -> nn.Module:
+    """He initialisation. Torch's default is √6 times smaller, which costs a federation its first rounds."""
+    nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+    return layer

@@ -1,0 +1,87 @@
+"""Moving a module's state to and from numpy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hedgerow.errors import SettingError
+from hedgerow.layout import Array, Layout
+
+
+class State:
+    """Where each entry of a module's `state_dict` lives, found once so that a round need not search."""
+
+    _known: "WeakKeyDictionary[nn.Module, State]" = WeakKeyDictionary()
+
+    def __init__(self, model: nn.Module) -> None:
+        self.names = list(model.state_dict())
+        self._slots: list[tuple[dict[str, Any], str]] = []
+        self._buffers: dict[str, frozenset[int]] = {}
+        for name in self.names:
+            path, _, key = name.rpartition(".")
+            owner = model.get_submodule(path)
+            table: dict[str, Any] = owner._parameters if key in owner._parameters else owner._buffers
+            if key not in table or table[key].dtype == torch.bfloat16:
+                raise SettingError(f"the model's {name} is not a parameter or buffer that numpy can hold")
+            self._slots.append((table, key))
+
+    @classmethod
+    def of(cls, model: nn.Module) -> "State":
+        if model not in cls._known:
+            cls._known[model] = cls(model)
+        return cls._known[model]
+
+    def tensors(self) -> list[Tensor]:
+        return [table[key] for table, key in self._slots]
+
+    def arrays(self) -> list[Array]:
+        return [copy_of(tensor) for tensor in self.tensors()]
+
+    def load(self, arrays: Sequence[Array]) -> None:
+        if len(arrays) != len(self.names):
+            raise SettingError(f"got {len(arrays)} arrays for a model that has {len(self.names)}")
+        for name, tensor, array in zip(self.names, self.tensors(), arrays, strict=True):
+            if array.shape != tensor.shape:
+                raise SettingError(
+                    f"got {name} of shape {array.shape} for a model in which it is {tuple(tensor.shape)}; "
+                    "all nodes need the same model, data shape and classes"
+                )
+            if tensor.is_cpu:
+                tensor.detach().numpy()[...] = array
+            else:
+                tensor.detach().copy_(torch.from_numpy(np.require(array, requirements=["C", "W"])))
+
+    def buffers(self, declared: str) -> frozenset[int]:
+        """The arrays that a server takes for buffers when it declares these comma-separated indices."""
+        if declared not in self._buffers:
+            indices = [int(index) for index in declared.split(",") if index]
+            self._buffers[declared] = frozenset(Layout.of(self.arrays(), indices).buffers)
+        return self._buffers[declared]
+
+
+def copy_of(tensor: Tensor) -> Array:
+    array = tensor.detach().cpu().numpy()
+    return array.copy() if tensor.is_cpu else array
+
+
+def arrays_of(model: nn.Module) -> dict[str, Array]:
+    """A copy of the model's state, in `state_dict` order."""
+    state = State.of(model)
+    return dict(zip(state.names, state.arrays(), strict=True))
+
+
+def buffer_names(model: nn.Module) -> list[str]:
+    """The entries that no optimiser may touch: buffers and frozen parameters."""
+    state = State.of(model)
+    return [
+        name for name, tensor in zip(state.names, state.tensors(), strict=True) if not tensor.requires_grad
+    ]
+
+
+def load_arrays(model: nn.Module, arrays: Sequence[Array]) -> None:
+    """Copy `arrays`, in `state_dict` order, into the model."""
+    State.of(model).load(arrays)

@@ -1,0 +1,29 @@
+"""Torch's process-wide random stream, lent to one piece of work at a time."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from hedgerow.seeds import derive
+
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def seeded(*parts: int | str, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch from `parts`, then put its stream back. Other threads wait their turn."""
+    streams = [torch.default_generator]
+    if device is not None and device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        streams.append(torch.cuda.default_generators[index])
+    with _LOCK:
+        states = [stream.get_state() for stream in streams]
+        for stream in streams:
+            stream.manual_seed(derive(*parts))
+        try:
+            yield
+        finally:
+            for stream, state in zip(streams, states, strict=True):
+                stream.set_state(state)

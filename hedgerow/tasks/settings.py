@@ -1,0 +1,240 @@
+"""The scenario's [data], [model] and [training] sections. Nothing here loads torch or reads data."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from hedgerow.errors import SettingError
+from hedgerow.layout import Exchange
+from hedgerow.options import Options, kebab, unknown
+
+Optimizer = Literal["sgd", "adam"]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+#: The named data sets, each with its number of classes and of training samples.
+DATA_SETS = {
+    "digits": (10, 1_438),
+    "mnist": (10, 60_000),
+    "fashion-mnist": (10, 60_000),
+    "emnist": (47, 112_800),
+    "emnist-byclass": (62, 697_932),
+    "emnist-bymerge": (47, 697_932),
+    "emnist-digits": (10, 240_000),
+    "emnist-letters": (26, 124_800),
+    "cifar10": (10, 50_000),
+    "cifar100": (100, 50_000),
+    "femnist": (62, 814_277),
+    "ch-mnist": (8, 5_000),
+}
+MODELS = ("mlp", "fcn", "cnn", "convnet", "resnet14")
+NODE = "{node}"
+
+
+def is_function(name: str) -> bool:
+    """Whether `name` reads as `module:function`."""
+    return re.fullmatch(r"[\w.]+:\w+", name) is not None
+
+
+def _anchor(path: str, base: Path | str) -> str:
+    """`path` as seen from `base`. One under `~` stays so, to mean the home of whichever machine reads it."""
+    return path if path.startswith("~") else str(Path(base).absolute() / path)
+
+
+def _refuse_unused(options: Options, applies: dict[str, tuple[bool, str]]) -> None:
+    for key, (used, condition) in applies.items():
+        if not used and getattr(options, key) != type(options).model_fields[key].default:
+            raise SettingError(f"{kebab(key)} would have no effect: it needs {condition}")
+
+
+class DataSettings(Options):
+    """Where the data comes from, and how it is spread over the nodes."""
+
+    name: str = Field("digits", min_length=1)
+    """A named data set, an image folder, a .npz or .csv file, or module:function. With {node} in a path, \
+each node reads its own."""
+    root: str = "~/data"
+    """The folder that holds the named data sets."""
+    partition: Literal["iid", "skew", "dirichlet", "natural"] = "iid"
+    """How one source is split among the nodes."""
+    q: float = Field(0.5, ge=0, le=1)
+    """Under skew, the chance that a sample goes to its own class's group of nodes; 1/classes is IID."""
+    alpha: PositiveFloat = 0.9
+    """Under dirichlet, the concentration: the smaller, the more uneven."""
+    group: str | None = None
+    """The column or array that says whose each sample is, for the natural partition."""
+    label: str | None = None
+    """The column or array of labels. By default label, y, class or target."""
+    features: tuple[str, ...] | None = Field(None, min_length=1)
+    """The input columns of a CSV file, in order. By default all but the label and the group."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of a CSV file, needed only where its numbers leave that in doubt."""
+    test: str | None = None
+    """A separate test set, of any kind that `name` takes bar the named sets."""
+    holdout: Fraction = 0.2
+    """The share kept back for testing where the data has no test set."""
+    classes: Annotated[int, Field(ge=2)] | Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    """The class names in order, or their number if the labels count from 0. By default, read from the data."""
+    shape: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
+    """One sample's shape before pooling, channels first. Images in a folder are resized to it."""
+    pool: PositiveInt = 1
+    """Shrinks images by averaging squares of this side."""
+    own: bool = False
+    """Whether `name` is the reading node's own data, to be used whole."""
+    code: str | None = None
+    """The folder in which module:function is looked for first. By default the scenario's."""
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _name_classes(cls, classes: object) -> object:
+        return tuple(map(str, classes)) if isinstance(classes, list | tuple) else classes
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if isinstance(self.classes, tuple) and len({c.casefold() for c in self.classes}) < len(self.classes):
+            raise SettingError("classes names one class twice (case does not tell classes apart)")
+        mine = (not self.named, "your own data, not a named data set")
+        _refuse_unused(
+            self,
+            {
+                "q": (self.partition == "skew", 'partition = "skew"'),
+                "alpha": (self.partition == "dirichlet", 'partition = "dirichlet"'),
+                "partition": (not self.per_node, "one source to split, but each node has its own data"),
+                **dict.fromkeys(("group", "label", "features", "decimal", "own"), mine),
+            },
+        )
+        if self.partition == "natural" and self.group is None and self.name != "femnist":
+            raise SettingError(
+                "the natural partition needs femnist, or a .npz or .csv file and `group`, the column that "
+                "says whose each sample is"
+            )
+        return self
+
+    @property
+    def named(self) -> bool:
+        return self.name in DATA_SETS
+
+    @property
+    def per_node(self) -> bool:
+        """Whether the settings give each node data of its own."""
+        return self.own or NODE in self.name
+
+    @property
+    def num_classes(self) -> int | None:
+        """The number of classes, if it is known without reading the data."""
+        if self.classes is not None:
+            return self.classes if isinstance(self.classes, int) else len(self.classes)
+        return DATA_SETS[self.name][0] if self.named else None
+
+    def check(self, nodes: int) -> None:
+        """Refuse what can never work for `nodes` nodes."""
+        if re.fullmatch(r"[\w-]+", self.name) and not self.named and not Path(self.name).exists():
+            raise unknown("data set", self.name, DATA_SETS)
+        if self.named and nodes > (samples := DATA_SETS[self.name][1]):
+            raise SettingError(f"{self.name} has at most {samples:,} training samples for {nodes:,} nodes")
+        if self.partition == "skew" and nodes < (self.num_classes or 0):
+            raise too_few_for_skew(nodes, self.num_classes or 0)
+
+    def anchored(self, base: Path | str) -> Self:
+        """These settings with relative paths, and module:function, looked up from the folder `base`."""
+        changes = {"root": _anchor(self.root, base)}
+        for key, name in (("name", self.name), ("test", self.test)):
+            if name is None or name in DATA_SETS:
+                continue
+            if is_function(name):
+                changes["code"] = _anchor(self.code or "", base)
+            elif not re.fullmatch(r"[\w-]+", name) or Path(base, name).exists():
+                changes[key] = _anchor(name, base)  # any other bare word is left for `check` to explain
+        return self.model_copy(update=changes)
+
+    def located(self, path: Path | str) -> Self:
+        """The settings of a node whose own data is at `path`; for a named set, whose root is there."""
+        if self.named:
+            return self.model_copy(update={"root": _anchor(str(path), Path.cwd())})
+        table = self.model_dump(by_alias=False, exclude={"partition", "q", "alpha"})
+        table.update(name=str(path) if is_function(str(path)) else _anchor(str(path), Path.cwd()), own=True)
+        return self.parse(table)
+
+
+def too_few_for_skew(nodes: int, classes: int) -> SettingError:
+    return SettingError(
+        f"the skew partition needs a node for each of the {classes} classes, and there are {nodes}; "
+        'add nodes or use partition = "dirichlet"'
+    )
+
+
+class ModelSettings(Options):
+    """The network. Built-in and torchvision models fit themselves to the data's shape and classes."""
+
+    name: str = "mlp"
+    """mlp, fcn, cnn, convnet, resnet14, a torchvision classifier such as resnet18, or module:function."""
+    hidden: tuple[PositiveInt, ...] | None = None
+    """The widths of the hidden layers of mlp (by default 256, 128) or fcn (512)."""
+    code: str | None = None
+    """The folder in which module:function is looked for first. By default the scenario's."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        _refuse_unused(self, {"hidden": (self.name in ("mlp", "fcn"), "the model mlp or fcn")})
+        return self
+
+    def anchored(self, base: Path | str) -> Self:
+        """These settings with module:function looked up from the folder `base`."""
+        if not is_function(self.name):
+            return self
+        return self.model_copy(update={"code": _anchor(self.code or "", base)})
+
+
+class TrainingSettings(Options):
+    """What a client computes in a round, and how the server applies the aggregate."""
+
+    exchange: Exchange = "weights"
+    """What clients send: weights after local training, or the gradient of one minibatch."""
+    optimizer: Optimizer = "sgd"
+    """The client's optimiser under weights, the server's under gradients."""
+    learning_rate: PositiveFloat | None = None
+    """The optimiser's rate. By default 0.1 for sgd and 0.001 for adam."""
+    momentum: Fraction = 0.0
+    """The momentum of sgd."""
+    weight_decay: NonNegativeFloat = 0.0
+    """The L2 penalty that the optimiser adds to each gradient."""
+    batch_size: PositiveInt | Literal["all"] = 32
+    """Samples in a minibatch, or "all" for the node's whole data."""
+    local_epochs: PositiveInt = 1
+    """Passes over the node's data in a round, under weights."""
+    client_momentum: Fraction = 0.0
+    """Each client sends this moving average of its updates."""
+    server_optimizer: Optimizer = "sgd"
+    """Applies the aggregate under weights."""
+    server_learning_rate: PositiveFloat | None = None
+    """The server optimiser's rate. By default 1 for sgd and 0.01 for adam."""
+    server_momentum: Fraction = 0.0
+    """The momentum of the server's sgd."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        weights = (self.exchange == "weights", 'exchange = "weights"')
+        local = ("local_epochs", "server_optimizer", "server_learning_rate", "server_momentum")
+        _refuse_unused(self, dict.fromkeys(local, weights))
+        _refuse_unused(
+            self,
+            {
+                "momentum": (self.optimizer == "sgd", 'optimizer = "sgd"'),
+                "server_momentum": (self.server_optimizer == "sgd", 'server-optimizer = "sgd"'),
+            },
+        )
+        return self
+
+    @property
+    def rate(self) -> float:
+        """`learning_rate`, or the optimiser's default."""
+        return self.learning_rate or {"sgd": 0.1, "adam": 0.001}[self.optimizer]
+
+    @property
+    def server_step(self) -> tuple[Optimizer, float, float, float]:
+        """The name, rate, momentum and weight decay of the optimiser that applies the aggregate."""
+        if self.exchange == "gradients":
+            return self.optimizer, self.rate, self.momentum, self.weight_decay
+        rate = self.server_learning_rate or {"sgd": 1.0, "adam": 0.01}[self.server_optimizer]
+        return self.server_optimizer, rate, self.server_momentum, 0.0
