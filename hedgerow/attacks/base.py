@@ -1,0 +1,138 @@
+"""The options that all attacks share, and the three kinds: on data, on one update, and in coalition."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from hedgerow import seeds
+from hedgerow.attacks.knowledge import Trained, View
+from hedgerow.attacks.schedule import Rounds, spans
+from hedgerow.errors import SettingError
+from hedgerow.layout import Array
+from hedgerow.options import Options
+
+if TYPE_CHECKING:
+    from flwr.client import NumPyClient
+
+    from hedgerow.tasks.samples import Samples
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Attack(Options):
+    """Subclass one of the three kinds below and set `name`."""
+
+    name: ClassVar[str]
+
+    nodes: int | float | tuple[str, ...] | None = None
+    """Who attacks: a count, a share below 1, or a list of names. By default a fifth of the nodes."""
+    rounds: Rounds | None = None
+    """When: a list of rounds, or spans such as "10-20", "50-" or "1-/2" (every second). By default always."""
+    knowledge: Literal["own", "omniscient"] = "own"
+    """Whose updates a coalition sees: its own, or those of the honest nodes."""
+    disguise: bool = False
+    """Each attacker adds the attack's shift to its own honest update, so that no two send the same."""
+
+    @field_validator("nodes", mode="before")
+    @classmethod
+    def _check_nodes(cls, nodes: Any) -> Any:
+        if isinstance(nodes, str) or (isinstance(nodes, list | tuple) and {type(n) for n in nodes} != {str}):
+            raise SettingError(f'give a count, a share or a list of names such as ["node-3"], not {nodes!r}')
+        if isinstance(nodes, int) and nodes < 1:
+            raise SettingError(f"an attack needs at least 1 node, not {nodes}")
+        if isinstance(nodes, float) and not 0 < nodes < 1:
+            raise SettingError(f"a share lies between 0 and 1 and a count is whole; {nodes} is neither")
+        return nodes
+
+    @field_validator("rounds")
+    @classmethod
+    def _check_rounds(cls, rounds: Rounds | None) -> Rounds | None:
+        if rounds is not None:
+            spans(rounds)
+        return rounds
+
+    @property
+    @abstractmethod
+    def threat(self) -> str:
+        """The threat type, "T1" to "T5"."""
+
+    @property
+    def omniscient(self) -> bool:
+        """Whether the attack reads honest nodes' updates, which takes a tap on the network."""
+        return self.threat in ("T1", "T3")
+
+    @property
+    def fewest(self) -> int:
+        """The number of attackers below which the attack would do nothing."""
+        return 1
+
+    def active(self, round: int) -> bool:
+        return self.rounds is None or any(round in span for span in spans(self.rounds))
+
+    def among(self, attackers: int, nodes: int) -> Self:
+        """The attack as `attackers` of `nodes` would run it, or a `SettingError` if it would do nothing."""
+        return self
+
+    def probes(self, test: Samples) -> dict[str, Samples]:
+        """For a targeted attack, its scores: each is the model's accuracy on a set made from `test`."""
+        return {}
+
+    @abstractmethod
+    def wrap(self, client: NumPyClient, *, node: int = 0, seed: int = 0) -> NumPyClient:
+        """A client that trains as `client` does, and attacks. `node` is its index."""
+
+
+class DataAttack(Attack):
+    """Poisons the training data and leaves the training honest."""
+
+    @property
+    def threat(self) -> str:
+        return "T5"
+
+    @abstractmethod
+    def poison(self, samples: Samples, rng: np.random.Generator) -> Samples:
+        """A poisoned copy of `samples`."""
+
+    def wrap_data(self, dataset: Any, *, node: int = 0, seed: int = 0) -> Samples:
+        """A poisoned copy of any map-style data set of (input, label) pairs."""
+        from hedgerow.tasks.samples import Samples
+
+        return self.poison(Samples.of(dataset), seeds.generator(seed, "poison", node))
+
+    def wrap(self, client: NumPyClient, *, node: int = 0, seed: int = 0) -> NumPyClient:
+        from hedgerow.attacks.clients import PoisonedClient
+
+        return PoisonedClient(client, self, self.wrap_data, node, seed)
+
+
+class SoloAttack(Attack):
+    """Alters a node's reply, knowing nothing of any other node."""
+
+    @property
+    def threat(self) -> str:
+        return "T4"
+
+    @abstractmethod
+    def tamper(self, honest: Trained) -> list[Array]:
+        """The arrays to send instead of `honest.arrays`."""
+
+    def wrap(self, client: NumPyClient, *, node: int = 0, seed: int = 0) -> NumPyClient:
+        from hedgerow.attacks.clients import TamperingClient
+
+        return TamperingClient(client, self, self.tamper, node, seed)
+
+
+class ColludingAttack(Attack):
+    """Crafts the updates of a whole coalition, once a round, from the updates that it can see."""
+
+    @property
+    def threat(self) -> str:
+        return "T3" if self.knowledge == "omniscient" else "T4"
+
+    @abstractmethod
+    def craft(self, view: View) -> Array:
+        """The update that every attacker sends, or a row for each."""

@@ -1,0 +1,26 @@
+"""Gradient ascent."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from hedgerow.attacks.base import SoloAttack
+from hedgerow.attacks.knowledge import Trained
+from hedgerow.layout import Array
+
+
+class SignFlip(SoloAttack):
+    """Sends its own update backwards: −scale·g.
+
+    At scale 1 the norm is an honest one. With m attackers of n, the mean reverses past (n − m)/m.
+
+    Li et al., "RSA: Byzantine-Robust Stochastic Aggregation Methods", AAAI 2019.
+    """
+
+    name: ClassVar[str] = "sign-flip"
+
+    scale: float = Field(1.0, gt=0)
+    """How many times longer than the honest update."""
+
+    def tamper(self, honest: Trained) -> list[Array]:
+        return honest.sending(-self.scale * honest.update)

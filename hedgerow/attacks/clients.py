@@ -1,0 +1,92 @@
+"""The `NumPyClient`s that attacks wrap around honest ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+from flwr.client import NumPyClient
+
+from hedgerow import seeds
+from hedgerow.attacks.base import Attack
+from hedgerow.attacks.knowledge import Request, Trained, round_of
+from hedgerow.errors import SettingError
+from hedgerow.layout import Array
+
+Config = dict[str, Any]
+Fit = tuple[list[Array], int, dict[str, Any]]
+
+
+class AttackingClient(NumPyClient):
+    """Behaves as `client` does, except when it trains in one of the attack's rounds."""
+
+    def __init__(self, client: NumPyClient, attack: Attack) -> None:
+        self.client = client
+        self.attack = attack
+
+    def fit(self, parameters: list[Array], config: Config) -> Fit:
+        if self.attack.rounds is not None and "server-round" not in config:
+            raise SettingError(f'{self.attack.name} runs in set rounds, so the config needs "server-round"')
+        fit = self.strike if self.attack.active(round_of(config)) else self.client.fit
+        return fit(parameters, config)
+
+    def strike(self, parameters: list[Array], config: Config) -> Fit:
+        raise NotImplementedError
+
+    def train(self, parameters: list[Array], config: Config) -> Fit:
+        """The honest result, leaving `parameters` as they were."""
+        return self.client.fit([array.copy() for array in parameters], config)
+
+    def evaluate(self, parameters: list[Array], config: Config) -> tuple[float, int, dict[str, Any]]:
+        return self.client.evaluate(parameters, config)
+
+    def get_parameters(self, config: Config) -> list[Array]:
+        return self.client.get_parameters(config)
+
+    def get_properties(self, config: Config) -> dict[str, Any]:
+        return self.client.get_properties(config)
+
+
+class PoisonedClient(AttackingClient):
+    """Trains on a poisoned copy of the client's `dataset`."""
+
+    def __init__(
+        self, client: Any, attack: Attack, wrap_data: Callable[..., Any], node: int, seed: int
+    ) -> None:
+        super().__init__(client, attack)
+        advice = f'Build the client on attacks.make("{attack.name}").wrap_data(dataset) instead'
+        owner = type(client).__name__
+        if (dataset := getattr(client, "dataset", None)) is None:
+            raise SettingError(f"{attack.name} poisons training data, but {owner} has no `dataset`. {advice}")
+        for name, held in vars(client).items():
+            if hasattr(held, "batch_sampler") and held.dataset is dataset:
+                raise SettingError(f"{owner}.{name} would go on loading the clean data. {advice}")
+        self._poisoned = wrap_data(dataset, node=node, seed=seed)
+
+    def strike(self, parameters: list[Array], config: Config) -> Fit:
+        client: Any = self.client
+        clean, client.dataset = client.dataset, self._poisoned
+        try:
+            return client.fit(parameters, config)
+        finally:
+            client.dataset = clean
+
+
+class TamperingClient(AttackingClient):
+    """Trains honestly, and alters the result."""
+
+    def __init__(
+        self,
+        client: NumPyClient,
+        attack: Attack,
+        tamper: Callable[[Trained], list[Array]],
+        node: int,
+        seed: int,
+    ) -> None:
+        super().__init__(client, attack)
+        self._tamper = tamper
+        self._stream = (seed, "tamper", node)
+
+    def strike(self, parameters: list[Array], config: Config) -> Fit:
+        request = Request.of(parameters, config)
+        arrays, examples, metrics = self.train(parameters, config)
+        honest = Trained(request, arrays, seeds.generator(*self._stream, request.round))
+        return self._tamper(honest), examples, metrics
