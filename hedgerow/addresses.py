@@ -1,0 +1,32 @@
+"""Network addresses as users write them: `host:port`, with an IPv6 host in brackets."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from hedgerow.errors import SettingError
+
+_HOST = r"[\w.-]+|\[[0-9a-f:.]+\]"
+
+
+def split(address: str) -> tuple[str, int]:
+    match = re.fullmatch(rf"({_HOST}):([0-9]{{1,5}})", address, re.ASCII | re.IGNORECASE)
+    if not match or int(match[2]) > 65535:
+        raise SettingError(f"{address!r} is not an address; write host:port, such as fl.example.org:9092")
+    return match[1].strip("[]"), int(match[2])
+
+
+def _address(text: str) -> str:
+    split(text)
+    return text
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+|[0-9a-f.]*(:[0-9a-f.]*){2,7}", text, re.ASCII | re.IGNORECASE):
+        raise SettingError(f"{text!r} is not a DNS name or an IP address; leave out any port")
+    return text
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Host = Annotated[str, AfterValidator(_host)]

@@ -1,0 +1,5 @@
+"""A federation's clients: the `ClientApp` around any `NumPyClient`, and the torch client."""
+
+from hedgerow.client.app import client_app
+
+__all__ = ["client_app"]

@@ -1,0 +1,23 @@
+"""Writing files so that a crash or a full disk leaves the previous version whole."""
+
+import os
+from pathlib import Path
+
+from hedgerow.errors import HedgerowError
+
+
+def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
+    """Replace `path` with `data`, all or nothing. A `private` file is readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(0o600 if private else 0o666)
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        if draft.is_file():
+            draft.unlink()
+        raise HedgerowError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,53 @@
+"""Why a connection fails. gRPC says only "unavailable", so this tries the same handshake by hand."""
+
+import socket
+import ssl
+
+from hedgerow import addresses
+from hedgerow.errors import HedgerowError
+from hedgerow.network.certificates import Credentials
+
+_NOT_YET_VALID, _EXPIRED, _WRONG_NAME, _WRONG_IP = 9, 10, 62, 64  # OpenSSL's X509_V_ERR codes
+
+
+class UnreachableError(HedgerowError):
+    """Nothing suitable answers at an address, which waiting may mend."""
+
+
+def check_connection(address: str, credentials: Credentials, expect: str | None = None) -> None:
+    """Return if a TLS handshake with `address` works, or raise an error that names the cause.
+
+    The certificate there must hold the name `expect`, which is by default the address's host.
+    """
+    credentials.check()
+    host, port = addresses.split(address)
+    tls = ssl.create_default_context(cafile=credentials.authority_file)
+    tls.load_cert_chain(credentials.certificate_file, credentials.key_file)
+    tls.set_alpn_protocols(["h2"])
+    try:
+        with socket.create_connection((host, port), timeout=3) as plain:
+            tls.wrap_socket(plain, server_hostname=expect or host).close()
+    except ssl.SSLCertVerificationError as error:
+        raise HedgerowError(f"the certificate at {address} {_fault(error, expect or host)}") from None
+    except ssl.SSLError as error:
+        raise UnreachableError(f"what answers at {address} does not complete TLS ({error.reason})") from None
+    except socket.gaierror:
+        raise UnreachableError(f"the name {host} does not resolve; check the address and DNS") from None
+    except ConnectionRefusedError:
+        raise UnreachableError(
+            f"nothing listens at {address}; is it started, and is the address right?"
+        ) from None
+    except OSError as error:
+        raise UnreachableError(
+            f"{address} does not answer ({error}); check the address and firewalls"
+        ) from None
+
+
+def _fault(error: ssl.SSLCertVerificationError, name: str) -> str:
+    if error.verify_code == _NOT_YET_VALID:
+        return "is not valid yet, so this machine's clock is behind; set the clock"
+    if error.verify_code == _EXPIRED:
+        return "has expired; check this machine's clock, or issue a new one with `hedgerow kits renew`"
+    if error.verify_code in (_WRONG_NAME, _WRONG_IP):
+        return f"does not hold the name {name}; connect by a name that it holds, or add this one to network.names"
+    return f"is not from this kit's CA ({error.verify_message}); the two kits belong to different federations"

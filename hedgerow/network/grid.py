@@ -1,0 +1,101 @@
+"""What Hedgerow's Grids share: Flower's whole `Grid` interface, built on one streaming method."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from threading import Thread
+from uuid import uuid4
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
+
+from hedgerow.errors import HedgerowError
+from hedgerow.network import flower
+
+log = logging.getLogger(__name__)
+
+
+class StreamingGrid(Grid):
+    """A Grid that hands over replies as they come, so that a strategy need not hold them all at once."""
+
+    size: int | None = None
+    """The most nodes that it can ever have, if that is known."""
+
+    def __init__(self) -> None:
+        self._run = flower.current_run()
+
+    @abstractmethod
+    def stream(self, messages: Iterable[Message], timeout: float | None = None) -> Iterator[Message]:
+        """Send `messages`, and yield at most one reply to each until `timeout` seconds have passed."""
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        return list(self.stream(messages, timeout))
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        stamped = [flower.restamp(message, message.content, uuid4().hex) for message in messages]
+        mailbox = self._mailbox
+
+        def collect() -> None:
+            for reply in self.stream(stamped):
+                mailbox[reply.metadata.reply_to_message_id] = reply
+
+        Thread(target=collect, daemon=True).start()
+        return [message.metadata.message_id for message in stamped]
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return [self._mailbox.pop(key) for key in message_ids if key in self._mailbox]
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, group_id=group_id, ttl=ttl)
+
+    def set_run(self, run: flower.Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> flower.Run:
+        return self._run
+
+    @cached_property
+    def _mailbox(self) -> dict[str, Message]:
+        return {}
+
+
+def replies(grid: Grid, messages: Iterable[Message], timeout: float | None) -> Iterable[Message]:
+    """The replies to `messages` from any Grid: as they come, if it can do that."""
+    if isinstance(grid, StreamingGrid):
+        return grid.stream(messages, timeout)
+    return grid.send_and_receive(messages, timeout=timeout)
+
+
+def node_context(node: int, num_nodes: int) -> Context:
+    """A node's `Context`, as Flower's simulation fills it."""
+    config: dict[str, bool | float | int | str] = {"partition-id": node, "num-partitions": num_nodes}
+    return Context(flower.current_run().run_id, node, config, RecordDict(), {})
+
+
+def answer(app: ClientApp, message: Message, context: Context) -> Message:
+    """The app's reply, or an error reply if it raises."""
+    try:
+        reply = app(message, context)
+        if not isinstance(reply, Message):
+            raise TypeError(f"the ClientApp returned {type(reply).__name__}, not a Message")
+        return reply
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        log.error(
+            "node-%d failed: %s", context.node_id, reason, exc_info=not isinstance(error, HedgerowError)
+        )
+        return failure(message, flower.APP_FAILED, reason)
+
+
+def failure(request: Message, code: int, reason: str) -> Message:
+    return Message(Error(code, reason), reply_to=request)
