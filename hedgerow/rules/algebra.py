@@ -1,0 +1,60 @@
+"""Algebra on n × n matrices, whose cost does not depend on the size of the model."""
+
+import numpy as np
+
+from hedgerow.layout import Array
+from hedgerow.rules.kernels import Floats, Indices, Mask
+from hedgerow.rules.kernels.threads import serial_blas
+
+
+def squared_distances(gram: Floats) -> Floats:
+    """‖xᵢ − xⱼ‖² from the Gram matrix of the x about any point."""
+    squares = gram.diagonal()
+    distances = squares[:, None] + squares
+    distances -= 2 * gram
+    return np.maximum(distances, 0, out=distances)
+
+
+def product(*matrices: Array) -> Array:
+    """The matrix product, rounded the same way on any number of threads."""
+    result = matrices[0]
+    with serial_blas():
+        for matrix in matrices[1:]:
+            result = result @ matrix
+    return result
+
+
+def recentred(gram: Floats, weights: Floats) -> Floats:
+    """The Gram matrix about the rows' weighted mean. The weights sum to 1."""
+    pull = (gram * weights).sum(1)
+    return gram - pull - pull[:, None] + (pull * weights).sum()
+
+
+def principal_scores(gram: Floats, count: int = 1) -> tuple[Floats, Floats]:
+    """The `count` largest eigenvalues, and each row's coordinates (n, count) along their directions."""
+    with serial_blas():
+        values, vectors = np.linalg.eigh(gram)
+    values = np.maximum(values[::-1][:count], 0)
+    return values, vectors[:, ::-1][:, :count] * np.sqrt(values)
+
+
+def lowest(scores: Floats, count: int) -> Indices:
+    """The rows with the `count` lowest scores. Ties go to the first."""
+    return scores.argsort(kind="stable")[:count]
+
+
+def mask(rows: Indices | list[int], n: int) -> Mask:
+    chosen = np.zeros(n, bool)
+    chosen[rows] = True
+    return chosen
+
+
+def clip_factors(norms: Floats, radius: float) -> Floats:
+    """min(1, radius / norm): what scales each vector into the ball. A zero vector keeps 1."""
+    return radius / np.maximum(norms, radius) if radius > 0 else (norms == 0).astype(float)
+
+
+def median(values: Floats) -> float:
+    """As `numpy.median`, in a tenth of the time at these sizes."""
+    ranked = sorted(values.tolist())
+    return (ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2

@@ -1,0 +1,71 @@
+"""How loops are compiled, and the vector instructions that LLVM does not find by itself.
+
+A vector is one row of a tile: `LANES` neighbouring columns, which LLVM splits over the registers at hand.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+
+def compiled(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
+    """Compile on first use, free of the GIL, and cache beside the source or else in the user's cache."""
+    options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # Neither place can be written.
+        return njit(**options)(function)
+
+
+def reordered(function: Callable[..., Any]) -> Any:
+    """`compiled`, and sums may be split over vector lanes. The split depends on the length alone."""
+    return compiled(function, {"reassoc", "contract", "nsz"})
+
+
+def _row(context: Any, builder: Any, kind: Any, tile: Any, row: Any) -> Any:
+    """A pointer to the vector `tile[row]`."""
+    vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
+    data = context.make_array(kind)(context, builder, tile).data
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
+
+
+@intrinsic
+def order_pair(_: Any, tile: Any, low: Any, high: Any) -> Any:
+    """tile[low], tile[high] = their lane-wise minimum and maximum."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first, second = (_row(context, builder, tile, args[0], row) for row in args[1:])
+        a, b = builder.load(first, align=4), builder.load(second, align=4)
+        builder.store(builder.select(builder.fcmp_ordered("<", a, b), a, b), first, align=4)
+        builder.store(builder.select(builder.fcmp_ordered("<", b, a), a, b), second, align=4)
+
+    return types.void(tile, types.intp, types.intp), emit
+
+
+@intrinsic
+def blend(_: Any, out: Any, row: Any, tile: Any, sources: Any, weights: Any, start: Any, stop: Any) -> Any:
+    """out[row] = Σ weights[k] · tile[sources[k]] for k in range(start, stop), summed in registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def item(kind: Any, array: Any, index: Any) -> Any:
+            return builder.load(builder.gep(context.make_array(kind)(context, builder, array).data, [index]))
+
+        target = _row(context, builder, out, args[0], args[1])
+        zero = ir.Constant(ir.VectorType(context.get_data_type(out.dtype), LANES), None)
+        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+        total = cgutils.alloca_once_value(builder, zero)
+        with cgutils.for_range(builder, args[6], start=args[5]) as loop:
+            source = _row(context, builder, tile, args[2], item(sources, args[3], loop.index))
+            weight = builder.insert_element(zero, item(weights, args[4], loop.index), ir.IntType(32)(0))
+            spread = builder.shuffle_vector(weight, zero, first_lane)
+            term = builder.fmul(spread, builder.load(source, align=4), flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        builder.store(builder.load(total), target, align=4)
+
+    return types.void(out, types.intp, tile, sources, weights, types.intp, types.intp), emit

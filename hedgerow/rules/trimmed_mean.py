@@ -1,0 +1,17 @@
+from hedgerow.rules.base import Context, TolerantRule
+from hedgerow.rules.updates import Outcome, Updates
+
+
+class TrimmedMean(TolerantRule):
+    """The mean of each coordinate, without its f lowest and f highest values.
+
+    >>> TrimmedMean(f=1)([[1.0], [2.0], [4.0], [99.0]]).update
+    array([3.])
+
+    Yin et al., "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates", 2018.
+    """
+
+    name = "trimmed-mean"
+
+    def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
+        return updates.middle(trim=f)
