@@ -20,7 +20,7 @@ Step = Callable[[Tensor], None]
 def gradients(
     model: nn.Module, trained: Sequence[Tensor], x: Tensor, y: Tensor
 ) -> tuple[Tensor, Sequence[Tensor | None]]:
-    """The minibatch's loss and its gradient for each tensor in `trained`; None for one that played no part."""
+    """The minibatch's loss, and its gradient for each of `trained`: None for one that played no part."""
     if y.shape[0] == 1:
         with _running_statistics(model):
             scores = model(x)

@@ -53,7 +53,7 @@ class TorchClient(NumPyClient):
         """Weights after local training or, if the config's `exchange` says so, one minibatch's gradient."""
         if not (count := len(self.dataset)):
             raise SettingError(f"node {self.node} has no training data")
-        size = count if self.training.batch_size == "all" else self.training.batch_size
+        size = self.training.batch(count)
         with seeded(self.seed, "fit", self.node, config.get("server-round", 1), device=self.device):
             self._state.load(parameters)
             if not self.model.training:

@@ -56,7 +56,7 @@ def dirichlet(labels: Indices, classes: int, nodes: int, alpha: float, random: G
 
 
 def natural(groups: Array, nodes: int) -> Indices:
-    """One node for each group, in sorted order. With fewer nodes than groups, whole groups are dealt in turn."""
+    """A node for each group, in sorted order. Fewer nodes than groups are dealt whole groups in turn."""
     names, position = np.unique(groups, return_inverse=True)
     if len(names) < nodes:
         raise SettingError(
@@ -70,7 +70,7 @@ def members(keys: Indices, count: int) -> list[Indices]:
     return np.split(np.argsort(keys, kind="stable"), np.bincount(keys, minlength=count).cumsum()[:-1])
 
 
-def hold_out(labels: Indices, share: float, random: Generator) -> NDArray[np.bool_]:
+def stratified(labels: Indices, share: float, random: Generator) -> NDArray[np.bool_]:
     """Which samples to keep back: `share` of them, spread evenly over the classes."""
     shuffled = random.permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]

@@ -13,7 +13,7 @@ from hedgerow.errors import SettingError
 class Samples(Dataset[tuple[Tensor, Tensor]]):
     """Inputs `x` and class indices `y`. `index` is each sample's position in the set that it came from.
 
-    Inputs given as bytes are pixels: they are stored as bytes and read as floats from 0 to 1.
+    Inputs given as bytes are pixels: they stay bytes in `stored`, and are read as floats from 0 to 1.
     """
 
     def __init__(self, x: Any, y: Any, num_classes: int, index: Any = None) -> None:
@@ -21,8 +21,8 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
         self.y = torch.as_tensor(y, dtype=torch.int64)
         self.num_classes = num_classes
         self.index = torch.arange(len(self.y)) if index is None else torch.as_tensor(index, dtype=torch.int64)
-        if len(self._x) != len(self.y):
-            raise SettingError(f"there are {len(self._x)} inputs but {len(self.y)} labels")
+        if len(self.stored) != len(self.y):
+            raise SettingError(f"there are {len(self.stored)} inputs but {len(self.y)} labels")
 
     @classmethod
     def of(cls, dataset: Any, num_classes: int | None = None) -> "Samples":
@@ -36,32 +36,46 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
 
     @property
     def x(self) -> Tensor:
-        self._x = _readable(self._x)
-        return self._x
+        self.stored = _readable(self.stored)
+        return self.stored
 
     @x.setter
     def x(self, x: Any) -> None:
-        self._x = torch.as_tensor(x)
+        self.stored = torch.as_tensor(x)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one input."""
-        return tuple(self._x.shape[1:])
+        return tuple(self.stored.shape[1:])
 
     def __len__(self) -> int:
         return self.y.shape[0]
 
     def __getitem__(self, rows: Any) -> tuple[Tensor, Tensor]:
-        return _readable(self._x[rows]), self.y[rows]
+        return _readable(self.stored[rows]), self.y[rows]
 
 
 def batch(dataset: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The inputs and labels at `rows` of any map-style data set."""
     if isinstance(dataset, Samples):
-        return _readable(dataset._x.index_select(0, rows)), dataset.y.index_select(0, rows)
+        return _readable(dataset.stored.index_select(0, rows)), dataset.y.index_select(0, rows)
     pairs = [dataset[row] for row in rows.tolist()]
-    x = torch.stack([x if isinstance(x, Tensor) else torch.from_numpy(np.array(x)) for x, _ in pairs])
-    return _readable(x), torch.tensor([int(y) for _, y in pairs])
+    try:
+        x = torch.stack([_tensor(x) for x, _ in pairs])
+        labels = torch.tensor([float(y) for _, y in pairs], dtype=torch.float64)
+        if labels.frac().any() or labels.min() < 0:
+            raise ValueError("a label is not a whole number from 0 up")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SettingError(f"a data set must hold (input, class index) pairs of one shape: {error}") from None
+    return _readable(x), labels.long()
+
+
+def _tensor(x: Any) -> Tensor:
+    if isinstance(x, Tensor):
+        return x.detach()
+    if hasattr(x, "getbands"):  # a PIL image, whose channels come last
+        return torch.from_numpy(np.atleast_3d(np.array(x))).permute(2, 0, 1)
+    return torch.from_numpy(np.array(x))
 
 
 def _readable(x: Tensor) -> Tensor:

@@ -29,6 +29,11 @@ DATA_SETS = {
     "ch-mnist": (8, 5_000),
 }
 MODELS = ("mlp", "fcn", "cnn", "convnet", "resnet14")
+#: How the names of torchvision's classifiers begin, so that a slip is caught without importing it.
+TORCHVISION = re.compile(
+    "alexnet|convnext_|densenet|efficientnet_|googlenet|inception_|maxvit_|mnasnet|mobilenet_|regnet_|"
+    "(wide_)?resnet|resnext|shufflenet_|squeezenet|swin_|vgg|vit_"
+)
 NODE = "{node}"
 
 
@@ -65,17 +70,17 @@ each node reads its own."""
     group: str | None = None
     """The column or array that says whose each sample is, for the natural partition."""
     label: str | None = None
-    """The column or array of labels. By default label, y, class or target."""
+    """The column or array of labels. By default label, class, target or y."""
     features: tuple[str, ...] | None = Field(None, min_length=1)
     """The input columns of a CSV file, in order. By default all but the label and the group."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV file, needed only where its numbers leave that in doubt."""
-    test: str | None = None
-    """A separate test set, of any kind that `name` takes bar the named sets."""
+    test: bool | str = True
+    """The server's test set: a path or module:function, true for the data's own, false for none."""
     holdout: Fraction = 0.2
     """The share kept back for testing where the data has no test set."""
     classes: Annotated[int, Field(ge=2)] | Annotated[tuple[str, ...], Field(min_length=2)] | None = None
-    """The class names in order, or their number if the labels count from 0. By default, read from the data."""
+    """The class names in order, or their number if labels count from 0. By default, read from the data."""
     shape: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
     """One sample's shape before pooling, channels first. Images in a folder are resized to it."""
     pool: PositiveInt = 1
@@ -92,8 +97,12 @@ each node reads its own."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        if isinstance(self.classes, tuple) and len({c.casefold() for c in self.classes}) < len(self.classes):
-            raise SettingError("classes names one class twice (case does not tell classes apart)")
+        if isinstance(self.classes, tuple) and len(set(self.classes)) < len(self.classes):
+            raise SettingError("classes names one class twice")
+        if self.named and self.num_classes != DATA_SETS[self.name][0]:
+            raise SettingError(f"{self.name} has {DATA_SETS[self.name][0]} classes, not {self.num_classes}")
+        if isinstance(self.test, str) and (self.test in DATA_SETS or not self.test):
+            raise SettingError(f"test takes a path, module:function, true or false, not {self.test!r}")
         mine = (not self.named, "your own data, not a named data set")
         _refuse_unused(
             self,
@@ -140,7 +149,7 @@ each node reads its own."""
         """These settings with relative paths, and module:function, looked up from the folder `base`."""
         changes = {"root": _anchor(self.root, base)}
         for key, name in (("name", self.name), ("test", self.test)):
-            if name is None or name in DATA_SETS:
+            if isinstance(name, bool) or name in DATA_SETS:
                 continue
             if is_function(name):
                 changes["code"] = _anchor(self.code or "", base)
@@ -149,11 +158,20 @@ each node reads its own."""
         return self.model_copy(update=changes)
 
     def located(self, path: Path | str) -> Self:
-        """The settings of a node whose own data is at `path`; for a named set, whose root is there."""
+        """The settings of a node whose own data is at `path`, which may also be a module:function.
+
+        For a named set, `path` is the root; a scenario's module:function is handed it as `root`.
+        """
+        place = _anchor(str(path), Path.cwd())
         if self.named:
-            return self.model_copy(update={"root": _anchor(str(path), Path.cwd())})
-        table = self.model_dump(by_alias=False, exclude={"partition", "q", "alpha"})
-        table.update(name=str(path) if is_function(str(path)) else _anchor(str(path), Path.cwd()), own=True)
+            return self.model_copy(update={"root": place})
+        table = self.model_dump(by_alias=False, exclude={"partition", "q", "alpha"}) | {"own": True}
+        if is_function(str(path)):
+            table["name"] = str(path)
+        else:
+            table["root" if is_function(self.name) else "name"] = place
+        if self.test is True and not self.per_node and not is_function(self.name):
+            table["holdout"] = 0  # the server tests on its own copy of the scenario's data
         return self.parse(table)
 
 
@@ -176,6 +194,8 @@ class ModelSettings(Options):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
+        if not (self.name in MODELS or is_function(self.name) or TORCHVISION.match(self.name)):
+            raise unknown("model", self.name, (*MODELS, "resnet18", "mobilenet_v3_small", "module:function"))
         _refuse_unused(self, {"hidden": (self.name in ("mlp", "fcn"), "the model mlp or fcn")})
         return self
 
@@ -199,8 +219,8 @@ class TrainingSettings(Options):
     """The momentum of sgd."""
     weight_decay: NonNegativeFloat = 0.0
     """The L2 penalty that the optimiser adds to each gradient."""
-    batch_size: PositiveInt | Literal["all"] = 32
-    """Samples in a minibatch, or "all" for the node's whole data."""
+    batch_size: PositiveInt | Literal["all"] | None = None
+    """Samples in a minibatch, or "all". By default 32; under weights, down to 8 on a small node."""
     local_epochs: PositiveInt = 1
     """Passes over the node's data in a round, under weights."""
     client_momentum: Fraction = 0.0
@@ -230,6 +250,12 @@ class TrainingSettings(Options):
     def rate(self) -> float:
         """`learning_rate`, or the optimiser's default."""
         return self.learning_rate or {"sgd": 0.1, "adam": 0.001}[self.optimizer]
+
+    def batch(self, samples: int) -> int:
+        """The minibatch size of a node that holds `samples`."""
+        if self.batch_size is None:
+            return 32 if self.exchange == "gradients" else min(max(samples // 16, 8), 32)
+        return samples if self.batch_size == "all" else self.batch_size
 
     @property
     def server_step(self) -> tuple[Optimizer, float, float, float]:

@@ -1,81 +1,184 @@
 """A scenario's data and model, as each node sees them."""
 
 from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import torch
 from torch import nn
 
+from hedgerow.errors import SettingError
 from hedgerow.seeds import generator
-from hedgerow.tasks import models, partitions, sources
+from hedgerow.tasks import models, shares
+from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.randomness import seeded
+from hedgerow.tasks.reader import Reader, is_client
 from hedgerow.tasks.samples import Samples
-from hedgerow.tasks.settings import DataSettings, ModelSettings
+from hedgerow.tasks.settings import NODE, DataSettings, ModelSettings, is_function
+from hedgerow.tasks.sources.labels import encode
+from hedgerow.tasks.sources.split import Source, Split
+
+if TYPE_CHECKING:
+    from flwr.client import NumPyClient
+
+
+class Part(NamedTuple):
+    """Some rows of a split, not yet decoded. `y` has the class of every row of the split."""
+
+    split: Split
+    y: Indices
+    rows: Indices
+
+    def at(self, positions: Indices | slice) -> "Part":
+        return self._replace(rows=self.rows[positions])
 
 
 class Task:
+    """Reads only what it is asked for: a server opens a node's own data only if it must find the classes.
+
+    The samples that it returns own their memory. A client that keeps them and drops the task holds its own
+    share and nothing more.
+    """
+
     def __init__(
         self, data: DataSettings, model: ModelSettings, *, nodes: int, seed: int, root_size: int = 0
-    ):
+    ) -> None:
+        data.check(nodes)
         self.data, self.model, self.nodes, self.seed, self.root_size = data, model, nodes, seed, root_size
+        self._reader = Reader(data, nodes, seed)
+
+    def described(self) -> DataSettings:
+        """The settings with classes, shape and columns filled in, for machines that cannot find them."""
+        stated = self._reader.server_has_test or (self.data.classes and self.data.shape)
+        return self._reader.described if stated or self.custom_client(0) is None else self.data
 
     @cached_property
-    def _source(self):
-        return sources.read(self.data)
+    def classes(self) -> tuple[str, ...]:
+        """The class names by index; none if whole clients hide the data and the settings are silent."""
+        classes = self.data.classes or self.described().classes or ()
+        return tuple(map(str, range(classes))) if isinstance(classes, int) else classes
 
     @property
-    def classes(self):
-        return self._source.classes
-
-    @cached_property
-    def _rows(self):
-        labels = self._source.train.labels.astype(np.int64)
-        held = partitions.hold_out(
-            labels, 0 if self._source.test else self.data.holdout, generator("holdout")
-        )
-        rows, random = np.flatnonzero(~held), generator(self.seed, "partition")
-        root = random.choice(rows, self.root_size, replace=False)
-        rows = np.setdiff1d(rows, root)
-        if self.data.partition == "skew":
-            owners = partitions.skew(labels[rows], len(self.classes), self.nodes, self.data.q, random)
-        elif self.data.partition == "dirichlet":
-            owners = partitions.dirichlet(
-                labels[rows], len(self.classes), self.nodes, self.data.alpha, random
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one sample, as the model gets it."""
+        shape, side = self.data.shape or self._reader.described.shape or (), self.data.pool
+        if side == 1:
+            return shape
+        if len(shape) != 3 or side > min(shape[1:]):
+            raise SettingError(
+                f"data.pool = {side} needs images at least that large, but a sample is {shape}"
             )
+        return shape[0], shape[1] // side, shape[2] // side
+
+    def node_data(self, node: int) -> Samples:
+        if not 0 <= node < self.nodes:
+            raise SettingError(f"there is no node {node} in a federation of {self.nodes}")
+        if self._reader.per_node:
+            return self._samples(self._divide(self._reader.own(node))[0])
+        return self._samples(self._shared[0].at(self._shares.nodes[node]))
+
+    def node_test(self, node: int) -> Samples | None:
+        """What `node` evaluates on: its own held-out part, or its share of the one test set."""
+        if isinstance(self.data.test, str) and NODE in self.data.test:
+            part = self._whole(self._reader.separate_test(node))
+        elif self._reader.per_node:
+            part = self._divide(self._reader.own(node))[1]
         else:
-            owners = partitions.iid(len(rows), self.nodes, random)
-        return [rows[own] for own in partitions.members(owners, self.nodes)], root, np.flatnonzero(held)
-
-    def _take(self, split, rows):
-        x, side = split.x[rows], self.data.pool
-        if side > 1:
-            x = x.reshape(len(x), 1, -1, side, x.shape[-1] // side, side).mean((3, 5), np.float32) / 255
-        return Samples(x, split.labels[rows], len(self.classes), rows)
-
-    def node_data(self, node):
-        return self._take(self._source.train, self._rows[0][node])
-
-    def node_test(self, node):
-        return Samples(*self.test[node :: self.nodes], len(self.classes))
+            part = self._shared[1].at(slice(node, None, self.nodes))
+        return self._samples(part) if len(part.rows) else None
 
     @cached_property
-    def root(self):
-        return self._take(self._source.train, self._rows[1])
+    def test(self) -> Samples | None:
+        """The server's test set."""
+        if self._reader.server_has_test:
+            part = self._server_parts[0]
+        elif self.data.test is True and not self._reader.per_node:
+            part = self._shared[1]
+        else:
+            return None
+        return self._samples(part) if len(part.rows) else None
 
     @cached_property
-    def test(self):
-        test = self._source.test
-        return (
-            self._take(test, np.arange(len(test))) if test else self._take(self._source.train, self._rows[2])
-        )
+    def root(self) -> Samples:
+        """`root_size` samples for the server to train on, which no node and no test set holds."""
+        if not self._reader.per_node:
+            return self._samples(self._shared[0].at(self._shares.root))
+        if not self._reader.server_has_test:
+            raise SettingError(
+                "each node has its own data, so the server's root set must come from data.test"
+            )
+        return self._samples(self._server_parts[1])
 
     def build_model(self) -> nn.Module:
+        """A new module, whose initial weights depend on the seed alone."""
         with seeded(self.seed, "model"):
-            return models.build(
-                self.model, self._take(self._source.train, np.arange(1)).shape, len(self.classes)
+            # A user's function may give inputs of any type, which a blank trial input would not mimic.
+            return models.build(self.model, self, trial=not is_function(self.data.name))
+
+    def custom_client(self, node: int) -> "NumPyClient | None":
+        """The whole client that the data's module:function returns for `node`, if that is what it returns."""
+        if not (is_function(self.data.name) and self._reader.per_node):
+            return None
+        return returned if is_client(returned := self._reader.returned(node)) else None
+
+    def preload(self) -> None:
+        """Read and partition what the nodes share, without starting a thread, so that forks inherit it."""
+        from threadpoolctl import threadpool_limits
+
+        torch.get_num_threads()  # torch sets OpenMP's width on first use, which would undo the limit
+        with threadpool_limits(1, "openmp"):
+            if not self._reader.per_node:
+                _ = self._shares
+            elif not is_function(self.data.name):
+                self.described()
+
+    @cached_property
+    def _shared(self) -> tuple[Part, Part]:
+        return self._divide(self._reader.shared)
+
+    @cached_property
+    def _shares(self) -> shares.Shares:
+        split, y, rows = self._shared[0]
+        groups = None if split.groups is None else split.groups[rows]
+        return shares.share(
+            y[rows], groups, len(self.classes), self.data, self.nodes, self.seed, self.root_size
+        )
+
+    @cached_property
+    def _server_parts(self) -> tuple[Part, Part]:
+        """The separate test set, and the root set, which comes out of it when the server has nothing else."""
+        part = self._whole(self._reader.separate_test())
+        size = self.root_size if self.root_size and self._reader.per_node else 0
+        if size >= len(part.rows):
+            raise SettingError(
+                f"{part.split.origin} is too small to give a root set of {size} and a test set"
             )
+        root = np.sort(generator(self.seed, "root").choice(part.rows, size, replace=False))
+        return part.at(np.delete(part.rows, root)), part.at(root)
 
-    def custom_client(self, node):
-        return None
+    def _divide(self, source: Source) -> tuple[Part, Part]:
+        """The training part and the test part."""
+        whole = self._whole(source.train)
+        if source.test:
+            return whole, self._whole(source.test)
+        share = 0 if isinstance(self.data.test, str) else self.data.holdout
+        train, test = shares.hold_out(whole.y, source.train.groups, share)
+        return whole.at(train), whole.at(test)
 
-    def preload(self):
-        _ = self._rows
+    def _whole(self, split: Split) -> Part:
+        classes = split.names if self.data.named and split.names else self.classes
+        return Part(split, encode(split, classes), np.arange(len(split)))
+
+    def _samples(self, part: Part) -> Samples:
+        x, shape = part.split.x[part.rows], self._reader.described.shape or ()
+        if x.shape[1:] != shape:
+            if prod(x.shape[1:]) != prod(shape) or (x.ndim > 2 and len(shape) > 1 and x.ndim > len(shape)):
+                raise SettingError(
+                    f"a sample of {part.split.origin} is {x.shape[1:]}, but the task's are {shape}"
+                )
+            x = x.reshape(-1, *shape)
+        samples = Samples(np.ascontiguousarray(x), part.y[part.rows], len(self.classes), part.rows)
+        if self.shape != shape:
+            samples.x = nn.functional.avg_pool2d(samples.x, self.data.pool)
+        return samples

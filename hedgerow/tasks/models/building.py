@@ -1,18 +1,102 @@
 """From a model's name to a module that fits the data."""
 
-from torch import nn
+from functools import partial
+from typing import Any, Protocol
 
+import torch
+from torch import Tensor, nn
+
+from hedgerow.errors import SettingError
 from hedgerow.options import unknown
+from hedgerow.tasks.functions import Function
 from hedgerow.tasks.models import networks
 from hedgerow.tasks.models.networks import Shape
-from hedgerow.tasks.settings import MODELS, ModelSettings
+from hedgerow.tasks.settings import MODELS, ModelSettings, is_function
 
 HIDDEN = {"mlp": (256, 128), "fcn": (512,)}
+CONVOLUTIONAL = {
+    "cnn": partial(networks.convolutional, channels=(8, 16), kernel=3, hidden=64),
+    "convnet": partial(networks.convolutional, channels=(16, 32), kernel=5, hidden=512),
+    "resnet14": networks.resnet14,
+}
 
 
-def build(settings: ModelSettings, shape: Shape, classes: int) -> nn.Module:
-    """A fresh model, its weights drawn from torch's random stream."""
+class Data(Protocol):
+    """What a model fits itself to. Each may take reading the data, so it is asked for only when needed."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+
+def build(settings: ModelSettings, data: Data, trial: bool = True) -> nn.Module:
+    """A fresh model, drawn from torch's random stream. With `trial`, a user's is tried on a blank input."""
     name = settings.name
+    if is_function(name):
+        return _users(Function(name, settings.code), data, trial)
+    shape, classes = data.shape, len(data.classes)
     if name in HIDDEN:
         return networks.dense(shape, classes, HIDDEN[name] if settings.hidden is None else settings.hidden)
-    raise unknown("model", name, MODELS)
+    if len(shape) != 3:
+        raise SettingError(
+            f"{name} takes images, but a sample is {shape}; "
+            "use mlp, or set data.shape = [channels, height, width]"
+        )
+    return (
+        CONVOLUTIONAL[name](shape, classes) if name in CONVOLUTIONAL else _torchvision(name, shape, classes)
+    )
+
+
+def _users(function: Function, data: Data, trial: bool) -> nn.Module:
+    model = function(
+        shape=data.shape if function.takes("shape") else None,
+        num_classes=len(data.classes) if function.takes("num_classes") else None,
+    )
+    if not isinstance(model, nn.Module):
+        raise SettingError(f"{function.name} returned {type(model).__name__}, not a torch module")
+    if trial:
+        shape, classes = data.shape, len(data.classes)
+        try:
+            scores = _try(model, shape)
+        except RuntimeError as error:
+            raise SettingError(f"{function.name} cannot take samples of shape {shape}: {error}") from None
+        if not isinstance(scores, Tensor) or scores.ndim != 2 or scores.shape[1] < classes:
+            given = tuple(scores.shape[1:]) if isinstance(scores, Tensor) else type(scores).__name__
+            raise SettingError(f"{function.name} must score each of the {classes} classes, but gives {given}")
+    return model
+
+
+def _torchvision(name: str, shape: Shape, classes: int) -> nn.Module:
+    """The classifier, untrained, with a hook that feeds it colour images of a size that it takes."""
+    from torchvision import models
+
+    if name not in (names := models.list_models(models)):
+        raise unknown("model", name, (*MODELS, *names))
+    if shape[0] not in (1, 3):
+        raise SettingError(f"{name} takes grey or colour images, not {shape[0]} channels")
+    extras = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+    model = models.get_model(name, num_classes=classes, **extras)
+    for size in (shape[1:], *((side, side) for side in (32, 64, 96, 224))):
+        hook = model.register_forward_pre_hook(partial(_fit_images, size))
+        try:
+            _try(model, shape)
+            return model
+        except (RuntimeError, AssertionError, ValueError):
+            hook.remove()
+    raise SettingError(f"{name} cannot take images of shape {shape}")
+
+
+def _fit_images(size: Shape, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    (x,) = inputs
+    if x.shape[2:] != size:
+        x = nn.functional.interpolate(x, size, mode="bilinear")
+    return x.expand(-1, 3, -1, -1)
+
+
+def _try(model: nn.Module, shape: Shape) -> Any:
+    with torch.no_grad():
+        scores = model.eval()(torch.zeros(2, *shape))
+    model.train()
+    return scores

@@ -4,14 +4,41 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
 
+import torch
 from torch import Tensor, nn
 
 Shape = tuple[int, ...]
 
 
 def dense(shape: Shape, classes: int, hidden: Sequence[int]) -> nn.Module:
-    """Fully connected layers with ReLU between them."""
-    return nn.Sequential(nn.Flatten(), *_dense_layers(prod(shape), *hidden, classes))
+    """Fully connected layers with ReLU between them. The columns of a table are standardised first."""
+    inputs = Standardise(shape[0]) if len(shape) == 1 else nn.Flatten()
+    return nn.Sequential(inputs, *_dense_layers(prod(shape), *hidden, classes))
+
+
+class Standardise(nn.Module):
+    """Brings columns in any units to one scale: (x − centre) / spread, cut off at ±5.
+
+    Each node measures both on its first minibatch. They are buffers, so the federation takes their median
+    and they then stay fixed: all nodes share one scale, and the saved model takes raw values.
+    """
+
+    centre: Tensor
+    spread: Tensor
+    measured: Tensor
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("measured", torch.tensor(0))
+        self.register_buffer("centre", torch.zeros(columns))
+        self.register_buffer("spread", torch.ones(columns))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and not self.measured:
+            spread, self.centre = torch.std_mean(x, 0, correction=0)
+            self.spread = spread.where(spread > 0, self.centre.abs().clamp(min=1))
+            self.measured.fill_(1)
+        return ((x - self.centre) / self.spread).clamp_(-5, 5)
 
 
 def convolutional(shape: Shape, classes: int, channels: Sequence[int], kernel: int, hidden: int) -> nn.Module:

@@ -1,7 +1,7 @@
 """Moving a module's state to and from numpy arrays."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,7 +15,7 @@ from hedgerow.layout import Array, Layout
 class State:
     """Where each entry of a module's `state_dict` lives, found once so that a round need not search."""
 
-    _known: "WeakKeyDictionary[nn.Module, State]" = WeakKeyDictionary()
+    _known: ClassVar["WeakKeyDictionary[nn.Module, State]"] = WeakKeyDictionary()
 
     def __init__(self, model: nn.Module) -> None:
         self.names = list(model.state_dict())

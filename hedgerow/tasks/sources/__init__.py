@@ -1,14 +1,76 @@
 """Readers, one for each way that data is stored."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from hedgerow.errors import SettingError
+from hedgerow.tasks.samples import Samples
 from hedgerow.tasks.settings import DataSettings
-from hedgerow.tasks.sources import digits, idx
-from hedgerow.tasks.sources.split import Source
+from hedgerow.tasks.sources import idx
+from hedgerow.tasks.sources.ch_mnist import ch_mnist
+from hedgerow.tasks.sources.cifar import cifar10, cifar100
+from hedgerow.tasks.sources.digits import digits
+from hedgerow.tasks.sources.femnist import femnist
+from hedgerow.tasks.sources.images import read_images
+from hedgerow.tasks.sources.npz import read_npz
+from hedgerow.tasks.sources.split import Source, Split
+from hedgerow.tasks.sources.table import read_table
+
+READERS = {".npz": read_npz, ".csv": read_table, ".tsv": read_table, ".txt": read_table}
 
 
-def read(data: DataSettings) -> Source:
+def read_named(data: DataSettings) -> Source:
     root = Path(data.root).expanduser()
-    return {"digits": lambda _: digits.digits(), "mnist": idx.mnist, "fashion-mnist": idx.fashion_mnist}[
-        data.name
-    ](root)
+    if data.name.startswith("emnist"):
+        return idx.emnist(root, data.name.partition("-")[2] or "balanced")
+    if data.name == "ch-mnist":
+        return ch_mnist(root, data.shape)
+    if data.name == "digits":
+        return digits()
+    readers = {"mnist": idx.mnist, "fashion-mnist": idx.fashion_mnist, "femnist": femnist}
+    return (readers | {"cifar10": cifar10, "cifar100": cifar100})[data.name](root)
+
+
+def read_path(path: Path, data: DataSettings) -> Source:
+    """A file, an image folder, or a folder that holds one of those as `train` and perhaps as `test`."""
+    if not path.exists():
+        raise SettingError(f"there is no data at {path}")
+    if not path.is_dir():
+        if path.suffix.lower() not in READERS:
+            raise SettingError(f"cannot read {path}: data is an image folder, a .npz file or a .csv file")
+        return READERS[path.suffix.lower()](path, data)
+    parts = {
+        part.stem.lower(): part for part in sorted(path.iterdir()) if part.suffix.lower() in ("", *READERS)
+    }
+    if "train" not in parts:
+        if data.group:
+            raise SettingError(f"data.group needs a .npz or .csv file, but {path} is an image folder")
+        return Source(read_images(path, data.shape))
+    source = read_path(parts["train"], data)
+    for name in ("test", "val", "valid", "validation"):
+        if name in parts:
+            return replace(source, test=read_path(parts[name], like(source, data)).train)
+    return source
+
+
+def like(source: Source, data: DataSettings) -> DataSettings:
+    """Settings that read a test set into the shape and columns of `source`."""
+    shape = data.shape or source.train.x.shape[1:]
+    return data.model_copy(update={"shape": shape, "features": source.features, "partition": "iid"})
+
+
+def read_objects(returned: Any, origin: str) -> Source:
+    """What a user's function returned: a torch data set, or a training and a test set."""
+    pair = isinstance(returned, tuple | list) and len(returned) == 2
+    splits = []
+    for dataset in returned if pair else [returned]:
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+            raise SettingError(
+                f"{origin} returned {type(dataset).__name__}; it should return a map-style torch data set, "
+                "a (train, test) pair of them, or a NumPyClient"
+            )
+        samples = Samples.of(dataset)
+        names = tuple(map(str, getattr(dataset, "classes", ()))) or None
+        splits.append(Split(samples.stored.numpy(), samples.y.numpy(), origin, names=names, indexed=True))
+    return Source(splits[0], splits[1] if pair else None)

@@ -15,5 +15,5 @@ def digits() -> Source:
     assert package is not None and package.origin is not None
     file = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
     table = np.loadtxt(file, np.float32, delimiter=",")
-    train = Split(table[:, :-1].reshape(-1, 1, 8, 8) / 16, table[:, -1].astype(np.int64), "digits")
-    return Source(train, classes=tuple(names))
+    x, y = table[:, :-1].reshape(-1, 1, 8, 8) / 16, table[:, -1].astype(np.int64)
+    return Source(Split(x, y, "digits", names=tuple(names)))

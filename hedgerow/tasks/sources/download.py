@@ -15,7 +15,7 @@ TIMEOUT = 10
 
 
 def fetch(target: Path, urls: Sequence[str], md5: str, advice: str) -> Path:
-    """`target`, downloaded from the first of `urls` that works unless it exists. `advice` says what to put where."""
+    """`target`, fetched if missing from the first of `urls` that works. `advice` says what to put where."""
     if target.exists():
         return target
     failures = []
@@ -35,5 +35,6 @@ def fetch(target: Path, urls: Sequence[str], md5: str, advice: str) -> Path:
         except (OSError, HTTPException) as error:
             failures.append(f"{url}: {error}")
     raise HedgerowError(
-        f"could not download {target.name} ({'; '.join(failures)}). {advice}, or set data.root to where it is."
+        f"could not download {target.name} ({'; '.join(failures)}). "
+        f"{advice}, or set data.root to the folder that has it."
     )

@@ -8,6 +8,9 @@ import numpy as np
 
 from hedgerow.layout import Array
 
+#: What the column or array of labels is called, unless the settings say.
+LABELS = ("label", "class", "target", "y")
+
 
 class Lazy:
     """Rows that are decoded when indexed, so that a node pays for its own share alone."""
@@ -26,13 +29,19 @@ class Lazy:
 
 @dataclass
 class Split:
-    """Inputs, their labels as written, and optionally whose each sample is. `origin` is for messages."""
+    """Inputs and their labels as written.
+
+    `groups` says whose each sample is, `names` what the labels 0, 1, … stand for, `indexed` that they are
+    class indices already, and `origin` and `lines` where a message should point.
+    """
 
     x: Array | Lazy
     labels: Array
     origin: str
     groups: Array | None = None
     lines: Sequence[int] | None = None
+    names: tuple[str, ...] | None = None
+    indexed: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -41,11 +50,22 @@ class Split:
         return f"{self.origin}, " + (f"line {self.lines[row]}" if self.lines else f"sample {row}")
 
 
+def pixels(x: Array) -> Array:
+    """Images as bytes if their values are the whole numbers up to 255, and otherwise as they are."""
+    if (
+        x.dtype != np.uint8
+        and 1 < x.max() <= 255
+        and x.min() >= 0
+        and (x == (whole := x.astype(np.uint8))).all()
+    ):
+        return whole
+    return x
+
+
 @dataclass
 class Source:
-    """A data set. `classes`, where it has them, name the labels 0, 1, …; `features` name a table's columns."""
+    """A data set. `features` are the names of a table's input columns."""
 
     train: Split
     test: Split | None = None
-    classes: tuple[str, ...] | None = None
     features: tuple[str, ...] | None = None

@@ -1,0 +1,121 @@
+"""Finds the sources that the settings name, and what they have in common: classes, shape and columns."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hedgerow.errors import SettingError
+from hedgerow.tasks import sources
+from hedgerow.tasks.functions import Function
+from hedgerow.tasks.randomness import seeded
+from hedgerow.tasks.settings import NODE, DataSettings, is_function
+from hedgerow.tasks.sources.labels import find_classes
+from hedgerow.tasks.sources.split import Source, Split
+
+
+class Reader:
+    """Reads nothing until asked, and keeps only the shared source and the last node's."""
+
+    def __init__(self, data: DataSettings, nodes: int, seed: int) -> None:
+        self.data, self.nodes, self.seed = data, nodes, seed
+        self._last: tuple[int, Any] | None = None
+
+    @cached_property
+    def per_node(self) -> bool:
+        """Whether each node has a source of its own."""
+        if self.data.per_node or not is_function(self.data.name):
+            return self.data.per_node
+        return Function(self.data.name, self.data.code).takes("node") or is_client(self.returned(0))
+
+    @property
+    def server_has_test(self) -> bool:
+        """Whether the settings name one separate test set."""
+        return isinstance(self.data.test, str) and NODE not in self.data.test
+
+    def returned(self, node: int) -> Any:
+        """What the data's module:function gives for `node`."""
+        function = Function(self.data.name, self.data.code)
+        if self.data.partition != "iid" and function.takes("node"):
+            raise SettingError(
+                f"data.partition would have no effect: {function.name} gives each node its own data"
+            )
+        if self.data.root != DataSettings().root and not function.takes("root"):
+            raise SettingError(
+                f"{function.name} has no parameter `root`, so it cannot be told of {self.data.root}"
+            )
+        if (last := self._last) is None or last[0] != node:
+            last = self._last = node, self._call(function, node)
+        return last[1]
+
+    @cached_property
+    def shared(self) -> Source:
+        """The one source that is split among the nodes."""
+        return sources.read_named(self.data) if self.data.named else self._read(self.data, 0)
+
+    def own(self, node: int) -> Source:
+        return self._read(self.described, node)
+
+    def separate_test(self, node: int = 0) -> Split:
+        return self._test(self.described.model_copy(update={"partition": "iid"}), node)
+
+    @cached_property
+    def described(self) -> DataSettings:
+        """The settings with classes, shape and a table's columns filled in from the data."""
+        data = self.data
+        is_table = sources.READERS.get(Path(data.name).suffix.lower()) is sources.read_table
+        shape = data.shape or (data.features and (len(data.features),))
+        if data.classes and shape and (data.features or not (is_table and data.per_node)):
+            return data.model_copy(update={"shape": shape})
+        if not self.per_node:
+            first = self.shared
+            others = [self._test(sources.like(first, data))] if self.server_has_test else []
+            return self._describe(first, others)
+        try:
+            if self.server_has_test:
+                return self._describe(self._read(data, 0, test=True), [])
+            if data.own and (is_table or not data.classes):
+                raise SettingError("one node's data does not show them")
+            rest = range(1, 1 if data.classes else self.nodes)
+            first = self._read(data, 0)
+            return self._describe(first, [_labels_only(self._read(data, node).train) for node in rest])
+        except SettingError as error:
+            keys = "data.classes and data.features" if is_table else "data.classes and data.shape"
+            raise SettingError(
+                f"{error}\nAll nodes must agree on {keys}: set them in the scenario, unless data.test or "
+                "every node's data is on this machine"
+            ) from None
+
+    def _describe(self, first: Source, others: list[Split]) -> DataSettings:
+        splits = [split for split in (first.train, first.test, *others) if split is not None]
+        found = {"classes": self.data.classes or find_classes(splits), "features": first.features}
+        return self.data.model_copy(update=found | {"shape": self.data.shape or first.train.x.shape[1:]})
+
+    def _test(self, data: DataSettings, node: int = 0) -> Split:
+        source = self._read(data, node, test=True)
+        return source.test or source.train
+
+    def _read(self, data: DataSettings, node: int, test: bool = False) -> Source:
+        name = str(data.test) if test else data.name
+        if not is_function(name):
+            return sources.read_path(Path(name.replace(NODE, str(node))).expanduser(), data)
+        returned = self._call(Function(name, data.code), node) if test else self.returned(node)
+        if is_client(returned):
+            raise SettingError(f"{name} returns a whole client, whose data cannot be seen from outside")
+        with seeded(self.seed, "items", node):
+            return sources.read_objects(returned, name)
+
+    def _call(self, function: Function, node: int) -> Any:
+        # One seed for all nodes, so that a function which splits at random splits alike on each.
+        with seeded(self.seed, "data"):
+            return function(
+                node=node, nodes=self.nodes, seed=self.seed, root=Path(self.data.root).expanduser()
+            )
+
+
+def is_client(returned: object) -> bool:
+    return hasattr(returned, "fit")
+
+
+def _labels_only(split: Split) -> Split:
+    return replace(split, x=split.labels)

@@ -1,0 +1,69 @@
+"""From labels as written to class indices that are the same on every node."""
+
+import re
+from collections.abc import Sequence
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow.errors import SettingError
+from hedgerow.tasks.sources.split import Split
+
+MOST_CLASSES = 5_000
+
+
+def fold(text: str) -> str:
+    """`text` without the differences that typing brings: case, spacing, and 01 or 1.0 for 1."""
+    text = " ".join(normalize("NFKC", text).casefold().split())
+    return str(int(whole[1])) if (whole := re.fullmatch(r"([-+]?\d{1,18})(\.0*)?", text)) else text
+
+
+def find_classes(splits: Sequence[Split]) -> tuple[str, ...]:
+    """The classes that `splits` hold between them: small whole numbers as themselves, other names sorted."""
+    if len(given := {split.names for split in splits if split.names}) == 1:
+        return given.pop()
+    found = [split.names or _written(split)[0] for split in splits]
+    # A table's labels were typed by hand. Anywhere else, "A" beside "a" is meant.
+    cased = any(
+        not s.lines and len(set(map(fold, own))) < len(own) for s, own in zip(splits, found, strict=True)
+    )
+    names = {name if cased else fold(name) for own in found for name in own}
+    if not 2 <= len(names) <= MOST_CLASSES:
+        raise SettingError(
+            f"a task has 2 to {MOST_CLASSES:,} classes, but {splits[0].origin} has {len(names):,}"
+        )
+    if not all(re.fullmatch(r"-?\d+", name) for name in names):
+        return tuple(sorted(names))
+    values = sorted(map(int, names))
+    limit = MOST_CLASSES if splits[0].indexed else 2 * len(values)
+    return tuple(map(str, range(values[-1] + 1) if values[0] >= 0 and values[-1] < limit else values))
+
+
+def encode(split: Split, classes: Sequence[str]) -> NDArray[np.int64]:
+    """The class index of each sample: by the name of its label or, failing that, by its number."""
+    written, position = _written(split)
+    exact = {name: index for index, name in enumerate(classes)}
+    folded = {fold(name): index for name, index in exact.items()}
+    numbered = {str(index): index for index in range(len(classes))}
+    if split.names and not (exact == numbered and len(split.names) == len(classes)):
+        named = dict(enumerate(split.names))
+        written = [named.get(int(label), label) for label in written]
+    elif not any(name.isdecimal() for name in folded):
+        folded = numbered | folded
+    indices = np.array([exact.get(name, folded.get(fold(name), -1)) for name in written])[position]
+    if indices[row := indices.argmin()] < 0:
+        raise SettingError(
+            f"{split.where(row)}: the label {written[position[row]]!r} is not one of the classes "
+            f"({', '.join(classes):.200}); mend it, or list every class in data.classes"
+        )
+    return indices
+
+
+def _written(split: Split) -> tuple[list[str], NDArray[np.intp]]:
+    """The distinct labels as text, and which of them each sample has."""
+    values, position = np.unique(split.labels, return_inverse=True)
+    if values.dtype.kind == "f" and not (whole := np.isfinite(values) & (values == np.rint(values))).all():
+        row = np.argmax(position == whole.argmin())
+        raise SettingError(f"{split.where(row)}: the label {split.labels[row]} is not a class")
+    return [text.decode() if isinstance(text, bytes) else str(text) for text in values.tolist()], position

@@ -1,0 +1,169 @@
+"""A CSV file, as programs and spreadsheets save it: a header, then a sample in each row."""
+
+import csv
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from hedgerow.errors import SettingError
+from hedgerow.layout import Array
+from hedgerow.tasks.settings import DataSettings
+from hedgerow.tasks.sources.labels import fold
+from hedgerow.tasks.sources.numbers import marks, number, numbers
+from hedgerow.tasks.sources.split import LABELS, Source, Split, pixels
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 50
+ROW_NUMBERS = ("id", "unnamed: 0")
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
+
+
+def read_table(path: Path, data: DataSettings) -> Source:
+    try:
+        content = path.read_bytes()
+        text = content.decode("utf-8-sig")
+    except OSError as error:
+        raise SettingError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise SettingError(f"{path}, line {line}: this is not UTF-8 text; save it as CSV UTF-8") from None
+    return _Table(path, text, data).source()
+
+
+class _Table:
+    def __init__(self, path: Path, text: str, data: DataSettings) -> None:
+        self.path, self.data = path, data
+        self.lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        labels = [data.label] if data.label else LABELS
+        self.delimiter, self.start, self.header = self._find_header({fold(name) for name in labels})
+        self.keys = [fold(name) for name in self.header]
+        self.label = self._column(next(name for name in labels if fold(name) in self.keys))
+        grouped = data.group and (data.partition == "natural" or fold(data.group) in self.keys)
+        self.group = self._column(data.group) if data.group and grouped else None
+        names = data.features or [
+            name
+            for column, name in enumerate(self.header)
+            if column not in (self.label, self.group) and self.keys[column] not in ("", *ROW_NUMBERS)
+        ]
+        self.inputs = [self._column(name) for name in names]
+        if not self.inputs or self.label in self.inputs:
+            raise self._fault(self.start, "the inputs must be one or more columns other than the label")
+
+    def source(self) -> Source:
+        mark = self.data.decimal or self._decimal_mark()
+        x = np.empty((len(self.lines), len(self.inputs)), np.float32)
+        labels, groups, lines = [], [], []
+        for position, (line, row) in enumerate(self._rows()):
+            labels.append(self._name(line, row, self.label, mark))
+            x[position] = self._values(line, row, mark)
+            lines.append(line)
+            if self.group is not None:
+                groups.append(fold(self._name(line, row, self.group, mark)))
+        if not lines:
+            raise self._fault(self.start, "no rows follow the header")
+        if fold(labels[-1]) in TOTALS and labels.count(labels[-1]) == 1:
+            raise self._fault(lines[-1], f"{labels[-1]!r} looks like a summary, not a sample; delete the row")
+        x = pixels(x[: len(lines)]) if len(self.data.shape or ()) > 1 else x[: len(lines)]
+        split = Split(x, np.array(labels), str(self.path), np.array(groups) if groups else None, lines)
+        return Source(split, features=tuple(self.header[column] for column in self.inputs))
+
+    def _find_header(self, labels: set[str]) -> tuple[str, int, list[str]]:
+        """The widest early line that names the label column, under any delimiter. Titles may precede it."""
+        found = [
+            (delimiter, line, [cell.strip() for cell in row])
+            for delimiter in DELIMITERS
+            for line, text in enumerate(islice(self.lines, HEADER_WITHIN), 1)
+            if delimiter in text
+            for row in [_cells(text, delimiter)]
+            if not labels.isdisjoint(map(fold, row))
+        ]
+        if not found:
+            wanted = self.data.label or ", ".join(LABELS)
+            raise SettingError(
+                f"{self.path}: no header in lines 1 to {HEADER_WITHIN} has a column of labels ({wanted}); "
+                "name the columns in a header row, and set data.label to the one that holds the labels"
+            )
+        return max(found, key=lambda header: sum(map(bool, header[2])))
+
+    def _column(self, name: str) -> int:
+        if (count := self.keys.count(fold(name))) != 1:
+            raise self._fault(self.start, f"the header has {count or 'no'} columns called {name!r}")
+        return self.keys.index(fold(name))
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that holds anything, with its line, as wide as the header."""
+        lines = (f"{line}\n" for line in self.lines[self.start :])
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        width, line = len(self.header), self.start + 1
+        # A nameless first column holds row numbers.
+        nameless = (
+            [] if self.data.features else [column for column in range(1, width) if not self.keys[column]]
+        )
+        try:
+            for row in reader:
+                row += [""] * (width - len(row))
+                if any(map(str.strip, row)) and not self._repeats_header(row):
+                    if stray := "".join([*row[width:], *(row[column] for column in nameless)]).strip():
+                        raise self._fault(
+                            line, f"{stray!r:.40} stands in a column that the header does not name"
+                        )
+                    yield line, row
+                line = self.start + reader.line_num + 1
+        except csv.Error as error:
+            raise self._fault(line, f"{error}; is a quotation mark left open?") from None
+
+    def _repeats_header(self, row: list[str]) -> bool:
+        return all(fold(row[column]) == self.keys[column] for column in (self.label, self.inputs[0]))
+
+    def _decimal_mark(self) -> str:
+        """The mark that the first telling number shows. 1.234 and 1,234 tell nothing."""
+        doubt = None
+        for line, row in self._rows():
+            cells = [row[column] for column in self.inputs]
+            if "." in (joined := "".join(cells)) or "," in joined:
+                for cell in cells:
+                    if len(possible := marks(cell)) == 1:
+                        return possible
+                    if possible and (self.delimiter != "," or "," in cell):
+                        doubt = doubt or (line, cell)
+        if doubt:
+            why = f'{doubt[1]!r} may be a decimal or have grouped thousands; set data.decimal to "." or ","'
+            raise self._fault(doubt[0], why)
+        return "."
+
+    def _values(self, line: int, row: list[str], mark: str) -> Array:
+        values = numbers([row[column] for column in self.inputs], mark)
+        if not (finite := np.isfinite(values)).all():
+            column = self.inputs[finite.argmin()]
+            name, cell = self.header[column], row[column].strip()
+            if not cell:
+                raise self._fault(line, f"column {name!r} is empty; fill it in or delete the row")
+            if marks(cell) not in ("", mark):
+                raise self._fault(line, f"{cell!r} in column {name!r} does not use the decimal mark {mark!r}")
+            why = f"{cell!r:.40} in column {name!r} is not a finite number"
+            raise self._fault(line, f"{why}; mend it, or leave the column out of data.features")
+        return values
+
+    def _name(self, line: int, row: list[str], column: int, mark: str) -> str:
+        """A label or group. A spreadsheet may show the label 1 as 1,00."""
+        cell = row[column].strip()
+        if cell.casefold() in MISSING:
+            raise self._fault(
+                line, f"column {self.header[column]!r} has no value; fill it in or delete the row"
+            )
+        if not cell.isalnum() and (value := number(cell, mark)) is not None:
+            return f"{value:.15g}"
+        return cell
+
+    def _fault(self, line: int, why: str) -> SettingError:
+        return SettingError(f"{self.path}, line {line}: {why}")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a huge cell: this is not the delimiter
+        return []

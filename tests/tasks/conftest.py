@@ -1,0 +1,30 @@
+import sys
+from urllib.error import URLError
+from urllib.request import urlopen
+
+import pytest
+
+from hedgerow.tasks.sources import download
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    """Downloads reach loopback and nothing else."""
+
+    def loopback_only(url, timeout):
+        if not url.startswith("http://127.0.0.1:"):
+            raise URLError("no route to host")
+        return urlopen(url, timeout=timeout)
+
+    monkeypatch.setattr(download, "urlopen", loopback_only)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setitem(sys.modules, "flwr_datasets", None)
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Writes the user's module `mine`, and forgets it after the test."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    preamble = "import torch\nfrom torch import nn\nfrom torch.utils.data import TensorDataset\n"
+    yield lambda code: (tmp_path / "mine.py").write_text(preamble + code)
+    sys.modules.pop("mine", None)
