@@ -30,19 +30,24 @@ class Layout:
     @classmethod
     def of(cls, arrays: Sequence[Array], buffers: Collection[int] = ()) -> Self:
         """The layout of `arrays`. Beside `buffers`, it recognises integer arrays and batch norm."""
-        found = set(buffers)
-        for index, array in enumerate(arrays):
-            if array.dtype.kind != "f":
-                found.add(index)
-                # Batch norm lists a running mean, a running variance, and then its scalar counter.
-                before = arrays[max(index - 2, 0) : index]
-                if (
-                    array.ndim == 0
-                    and [a.ndim for a in before] == [1, 1]
-                    and len(before[0]) == len(before[1])
-                ):
-                    found.update((index - 2, index - 1))
-        return cls(tuple(a.shape for a in arrays), tuple(a.dtype for a in arrays), tuple(sorted(found)))
+        shapes, dtypes = tuple(a.shape for a in arrays), tuple(a.dtype for a in arrays)
+        found = {*buffers, *(index for index, dtype in enumerate(dtypes) if dtype.kind != "f")}
+        for variance in cls(shapes, dtypes, ()).variances:
+            found.update((variance - 1, variance))
+        return cls(shapes, dtypes, tuple(sorted(found)))
+
+    @cached_property
+    def variances(self) -> tuple[int, ...]:
+        """Batch norm's running variances: each follows its running mean, and precedes a scalar counter."""
+        shapes = self.shapes
+        return tuple(
+            index - 1
+            for index, dtype in enumerate(self.dtypes[2:], 2)
+            if dtype.kind == "i"
+            and shapes[index] == ()
+            and len(shapes[index - 1]) == 1
+            and shapes[index - 1] == shapes[index - 2]
+        )
 
     @cached_property
     def spans(self) -> dict[int, slice]:

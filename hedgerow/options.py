@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
 from hedgerow.errors import SettingError
 
@@ -40,12 +40,15 @@ class Options(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_slips(cls, table: Any) -> Any:
+    def _refuse_slips(cls, table: Any, info: ValidationInfo) -> Any:
         if isinstance(table, Mapping):
             fields = {kebab(name): field for name, field in cls.model_fields.items()}
             for key, value in table.items():
                 if (field := fields.get(kebab(str(key)))) is None:
-                    raise unknown("key", key, fields)
+                    # A table that names a rule or an attack has that key beside the options.
+                    raise unknown("key", key, [*fields, *(info.context or {}).values()])
+                if key != kebab(key) and kebab(key) in table:
+                    raise SettingError(f"{kebab(key)} is given twice, once as {key}")
                 if isinstance(value, bool) and bool not in (field.annotation, *get_args(field.annotation)):
                     raise SettingError(f"{key} is not a switch, so it cannot be {str(value).lower()}")
         return table

@@ -50,4 +50,4 @@ def _fault(error: ssl.SSLCertVerificationError, name: str) -> str:
         return "has expired; check this machine's clock, or issue a new one with `hedgerow kits renew`"
     if error.verify_code in (_WRONG_NAME, _WRONG_IP):
         return f"does not hold the name {name}; connect by a name that it holds, or add this one to network.names"
-    return f"is not from this kit's CA ({error.verify_message}); the two kits belong to different federations"
+    return f"is not from this kit's CA ({error.verify_message}); it belongs to another federation"

@@ -13,6 +13,8 @@ from flwr.serverapp import Grid
 
 from hedgerow.errors import HedgerowError
 from hedgerow.network import flower
+from hedgerow.network.arrays import pack, unpack
+from hedgerow.states import State, nest, part
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +82,18 @@ def node_context(node: int, num_nodes: int) -> Context:
     """A node's `Context`, as Flower's simulation fills it."""
     config: dict[str, bool | float | int | str] = {"partition-id": node, "num-partitions": num_nodes}
     return Context(flower.current_run().run_id, node, config, RecordDict(), {})
+
+
+def arrays_of(context: Context) -> State:
+    """The arrays that a node keeps in its `Context`."""
+    records = context.state.array_records.items()
+    return nest(**{key: dict(zip(record, unpack(record), strict=True)) for key, record in records})
+
+
+def restore_arrays(context: Context, state: State) -> None:
+    for key in {name.partition("/")[0] for name in state}:
+        arrays = part(state, key)
+        context.state[key] = pack(arrays, arrays.values())
 
 
 def answer(app: ClientApp, message: Message, context: Context) -> Message:

@@ -50,7 +50,7 @@ class GrpcGrid(StreamingGrid):
         super().__init__()
         credentials.check()
         self.roster = roster
-        self.traffic: defaultdict[int, Traffic] = defaultdict(Traffic)
+        self._traffic: defaultdict[int, Traffic] = defaultdict(Traffic)
         self._reply_limit = reply_limit
         self._links: dict[int, Link] = {}
         self._serials = count(1)
@@ -66,12 +66,16 @@ class GrpcGrid(StreamingGrid):
         self.close(finished=kind is None)
 
     def close(self, *, finished: bool = True) -> None:
-        """Stop listening. Nodes are told to exit if the run is `finished`; otherwise they try to reconnect."""
+        """Stop listening. Nodes are told to exit if the run is `finished`; otherwise they reconnect."""
         self._await(self._close(finished))
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def get_node_ids(self) -> list[int]:
         return self._await(self._available())
+
+    def take_traffic(self) -> dict[int, Traffic]:
+        """What has crossed each node's link since this was last called."""
+        return self._await(self._take_traffic())
 
     def stream(self, messages: Iterable[Message], timeout: float | None = None) -> Iterator[Message]:
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -135,6 +139,9 @@ class GrpcGrid(StreamingGrid):
         self._enforce_roster()
         return sorted(node for node, link in self._links.items() if not link.late)
 
+    async def _take_traffic(self) -> dict[int, Traffic]:
+        return {node: traffic.take() for node, traffic in self._traffic.items()}
+
     async def _send(self, requests: list[Request]) -> None:
         for request in requests:
             if link := self._links.get(request.message.metadata.dst_node_id):
@@ -157,7 +164,7 @@ class GrpcGrid(StreamingGrid):
         except HedgerowError as error:
             log.warning("refused a connection: %s", error)
             await call.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
-        link = self._links[node] = Link(call, certificate, self.traffic[node], self._turns)
+        link = self._links[node] = Link(call, certificate, self._traffic[node], self._turns)
         log.debug("%s connected", node_name(node))
         try:
             cause = await link.serve()
@@ -174,7 +181,7 @@ class GrpcGrid(StreamingGrid):
         node = self.roster.admit(certificate)
         if version != wire.VERSION:
             raise HedgerowError(
-                f"{node_name(node)} speaks protocol {version!s:.9}, not {wire.VERSION}; install the same release"
+                f"{node_name(node)} speaks protocol {version!s:.9}, not {wire.VERSION}; match the releases"
             )
         # A machine that lost power leaves a stream that looks open, so ask before refusing its successor.
         while old := self._links.get(node):

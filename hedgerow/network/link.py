@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 import grpc
@@ -27,6 +27,12 @@ class Traffic:
     bytes_received: int = 0
     messages_sent: int = 0
     messages_received: int = 0
+
+    def take(self) -> "Traffic":
+        """The counts so far. Counting then starts again."""
+        taken = replace(self)
+        vars(self).update(vars(Traffic()))
+        return taken
 
 
 @dataclass

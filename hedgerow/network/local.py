@@ -8,7 +8,8 @@ from flwr.clientapp import ClientApp
 
 from hedgerow.errors import SettingError
 from hedgerow.network import flower
-from hedgerow.network.grid import StreamingGrid, answer, failure, node_context
+from hedgerow.network.grid import StreamingGrid, answer, arrays_of, failure, node_context, restore_arrays
+from hedgerow.states import State, nest, part
 
 
 class LocalGrid(StreamingGrid):
@@ -30,6 +31,16 @@ class LocalGrid(StreamingGrid):
 
     def get_node_ids(self) -> list[int]:
         return list(self.contexts)
+
+    def state(self) -> State:
+        """The arrays that the nodes keep in their contexts."""
+        return nest(
+            **{str(node): arrays_of(context) for node, context in self.contexts.items() if context.state}
+        )
+
+    def restore(self, state: State) -> None:
+        for node in {name.partition("/")[0] for name in state}:
+            restore_arrays(self.contexts[int(node)], part(state, node))
 
     def stream(self, messages: Iterable[Message], timeout: float | None = None) -> Iterator[Message]:
         for message in messages:

@@ -22,13 +22,17 @@ class Roster:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._stamp = path.stat().st_mtime_ns
         self._serials = self._read()
+        self._stamp = path.stat().st_mtime_ns
 
     @classmethod
     def create(cls, path: Path, certificates: Iterable[x509.Certificate]) -> Self:
         _write(path, {name_of(certificate): [_serial(certificate)] for certificate in certificates})
         return cls(path)
+
+    def names(self) -> list[str]:
+        """Everyone who has ever been on the roster."""
+        return list(self._serials)
 
     def nodes(self) -> list[int]:
         return sorted(node_index(name) for name, serials in self._serials.items() if serials)
@@ -66,8 +70,10 @@ class Roster:
             serials = TypeAdapter(dict[str, list[str]]).validate_json(self.path.read_bytes())
             for name in serials:
                 node_index(name)
-        except ValueError:
-            raise SettingError(f"{self.path} is damaged; copy it again from where you provisioned") from None
+        except (OSError, ValueError):
+            raise SettingError(
+                f"{self.path} is missing or damaged; copy it again from where you provisioned"
+            ) from None
         return serials
 
 

@@ -1,0 +1,39 @@
+"""The `hedgerow` command. Each command loads what it needs as it runs, so that help and errors are quick."""
+
+import logging
+import os
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+
+import typer
+
+from hedgerow.cli.terminal import TerminatedError, complain, show_logs
+from hedgerow.errors import HedgerowError, SettingError
+
+app = typer.Typer(
+    help="Federated learning that keeps learning when some of the machines lie.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in pkgutil.iter_modules(__path__):
+    if commands := getattr(import_module(f"{__name__}.{module.name}"), "app", None):
+        app.add_typer(commands)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Hedgerow names the cause of a failed connection itself
+    signal.signal(signal.SIGTERM, _terminate)
+    show_logs(logging.INFO)
+    try:
+        app()
+    except HedgerowError as error:
+        complain(error)
+        sys.exit(2 if isinstance(error, SettingError) else 1)
+
+
+def _terminate(*_: object) -> None:
+    raise TerminatedError

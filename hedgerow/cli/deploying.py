@@ -1,0 +1,95 @@
+"""Commands for a federation on separate machines."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hedgerow.cli.running import watch
+from hedgerow.cli.terminal import Changes, as_a_service, parse_changes
+
+app = typer.Typer()
+kits_app = typer.Typer(help="Add, renew or revoke one node's kit.", no_args_is_help=True)
+app.add_typer(kits_app, name="kits")
+
+KitFolder = Annotated[Path, typer.Argument(metavar="KIT", help="This machine's kit.")]
+KitsFolder = Annotated[Path, typer.Argument(metavar="KITS", help="The folder that `provision` made.")]
+Data = Annotated[str | None, typer.Option(metavar="PATH", help="Where this machine's data is.")]
+
+
+@app.command()
+def provision(
+    scenario: Annotated[Path, typer.Argument(help="The scenario file.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the kits.")],
+    changes: Changes = None,
+) -> None:
+    """Make a private CA, and a kit for each machine."""
+    from hedgerow.scenario import load
+
+    loaded = load(scenario, parse_changes(changes))
+
+    from hedgerow.kits import KitSet
+
+    KitSet.provision(loaded, out)
+    print(f"Copy {out / 'server'} to the machine at {loaded.network.server}, and run `hedgerow server KIT`.")
+    print(f"Copy each {out / 'node-N'} to one client, and run `hedgerow client KIT`.")
+    print(f"Keep {out / 'authority'} to yourself: it can issue certificates.")
+
+
+@app.command()
+def server(
+    folder: KitFolder,
+    out: Annotated[Path | None, typer.Option(help="The run directory. By default KIT/run.")] = None,
+    data: Data = None,
+    changes: Changes = None,
+) -> None:
+    """Be a federation's server. It resumes an unfinished run by itself."""
+    with as_a_service():
+        from hedgerow.kits import Kit
+
+        kit = Kit.load(folder, "server", parse_changes(changes), data)
+
+        from hedgerow.experiments.launch import serve
+
+        directory = out or folder / "run"
+        watch(kit.scenario.rounds, directory, lambda show: serve(kit, directory, [show]))
+
+
+@app.command()
+def client(folder: KitFolder, data: Data = None, changes: Changes = None) -> None:
+    """Be one of a federation's clients. It reconnects by itself."""
+    with as_a_service():
+        from hedgerow.client.loop import run_client
+        from hedgerow.kits import Kit
+
+        run_client(Kit.load(folder, "client", parse_changes(changes), data))
+
+
+@kits_app.command()
+def add(folder: KitsFolder) -> None:
+    """Make a kit for one more node."""
+    from hedgerow.kits import KitSet
+
+    print(f"Copy {folder / KitSet.load(folder).add()} to the new machine. {_hand_over_roster(folder)}")
+
+
+@kits_app.command()
+def renew(folder: KitsFolder, name: Annotated[str, typer.Argument(help="A node's name, or server.")]) -> None:
+    """Give a machine a new key and certificate."""
+    from hedgerow.kits import KitSet
+
+    KitSet.load(folder).renew(name)
+    print(f"{_hand_over_roster(folder)} Then copy {folder / name} over its old kit, and restart it.")
+
+
+@kits_app.command()
+def revoke(folder: KitsFolder, name: Annotated[str, typer.Argument(help="A node's name.")]) -> None:
+    """Shut a node out."""
+    from hedgerow.kits import KitSet
+
+    KitSet.load(folder).revoke(name)
+    print(f"{name} is revoked once the server has the new roster. {_hand_over_roster(folder)}")
+
+
+def _hand_over_roster(folder: Path) -> str:
+    return f"Copy {folder / 'server' / 'roster.json'} into the server's kit; it needs no restart."

@@ -1,0 +1,72 @@
+"""Commands that run a whole federation on this machine."""
+
+import time
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hedgerow.cli.progress import conclusion, progress
+from hedgerow.cli.reporting import report
+from hedgerow.cli.terminal import Changes, parse_changes
+
+app = typer.Typer()
+
+
+class Runtime(StrEnum):
+    local = "local"
+    processes = "processes"
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(help="By default a new folder under runs/.")] = None,
+) -> None:
+    """Watch an attack ruin FedAvg, and fail against the default defence."""
+    out = out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S"))
+    scenario = Path(__file__).with_name("demo.toml")
+    print("Ten client processes learn handwritten digits over gRPC and TLS. Two of them send nonsense.")
+    print("\n== Plain FedAvg ==")
+    run(
+        scenario,
+        out / "fedavg",
+        Runtime.processes,
+        ["defence.rule=fedavg", "title=Demo: FedAvg under attack"],
+    )
+    print("\n== Hedgerow's default defence ==")
+    run(scenario, out / "robust", Runtime.processes)
+
+
+@app.command()
+def run(
+    scenario: Annotated[Path, typer.Argument(help="The scenario file.")],
+    out: Annotated[Path, typer.Option(help="The run directory to write.")],
+    runtime: Annotated[
+        Runtime, typer.Option(help="One process, or one for each node over gRPC.")
+    ] = Runtime.local,
+    changes: Changes = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+) -> None:
+    """Run a scenario on this machine."""
+    from hedgerow.scenario import load
+
+    loaded = load(scenario, parse_changes(changes))
+
+    from hedgerow.experiments import launch
+
+    where: Any = runtime.value
+    watch(
+        loaded.rounds,
+        out,
+        lambda show: launch.run(loaded, out, runtime=where, resume=resume, observers=[show]),
+    )
+
+
+def watch(rounds: int, out: Path, play: Callable[[Any], dict[str, Any]]) -> None:
+    """Show the progress of `play`, then its conclusion, and write its report."""
+    with progress(rounds) as show:
+        summary = play(show)
+    print(conclusion(summary))
+    report(out)

@@ -1,0 +1,53 @@
+"""What the commands share: their common options, and how they write to the terminal."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+log = logging.getLogger(__name__)
+
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as defence.rule=median."),
+]
+
+
+class TerminatedError(KeyboardInterrupt):
+    """SIGTERM, raised so that it unwinds as Ctrl-C does."""
+
+
+class _Handler(logging.Handler):
+    """Looks up standard error each time, since a progress display stands in for it while it is live."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def show_logs(level: int) -> None:
+    logger = logging.getLogger("hedgerow")
+    logger.addHandler(_Handler())
+    logger.setLevel(level)
+    logging.getLogger("flwr").addFilter(lambda record: record.levelno >= logging.ERROR)  # progress says it
+
+
+def complain(error: object) -> None:
+    typer.secho(f"error: {error}", fg="red", err=True)
+
+
+def parse_changes(texts: list[str] | None) -> dict[str, Any]:
+    from hedgerow.scenario.files import parse_change
+
+    return dict(map(parse_change, texts or ()))
+
+
+@contextmanager
+def as_a_service() -> Iterator[None]:
+    """Being told to stop is a service's normal end."""
+    try:
+        yield
+    except TerminatedError:
+        log.info("stopped; the same command goes on from here")

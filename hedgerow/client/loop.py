@@ -1,0 +1,45 @@
+"""A client on its own machine: it trains for its kit's server until the run is finished."""
+
+import logging
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.clientapp.typing import ClientAppCallable, Mod
+
+from hedgerow.client.app import client_app
+from hedgerow.client.compute import prepare_torch
+from hedgerow.client.nodes import Nodes
+from hedgerow.kits import Kit
+from hedgerow.network import Uplink
+from hedgerow.network.grid import arrays_of, node_context, restore_arrays
+from hedgerow.record.tensors import read_tensors, write_tensors
+
+log = logging.getLogger(__name__)
+
+
+def run_client(kit: Kit, *, state_file: Path | None = None, nodes: Nodes | None = None) -> None:
+    """What the client keeps between rounds goes to `state_file`, by default in its kit."""
+    scenario, attack = kit.scenario, kit.manifest.attack
+    kit.credentials.check()
+    state_file = state_file or kit.folder / "state.safetensors"
+    context = node_context(kit.node, scenario.federation.nodes)
+    restore_arrays(context, read_tensors(state_file))
+    client = (nodes or Nodes(scenario)).client(context, attack)
+    prepare_torch(scenario.device, scenario.threads)
+    if attack:
+        log.info("drill: %s runs the attack %s", kit.credentials.name, attack.name)
+    if kit.manifest.tapped:
+        log.warning("drill: an omniscient attack is shown the updates of %s", kit.credentials.name)
+    app = client_app(lambda _: client, [_keeping(state_file)])
+    Uplink(app, context, scenario.network.server, kit.credentials, patience=scenario.network.patience).run()
+    log.info("the run is finished")
+
+
+def _keeping(state_file: Path) -> Mod:
+    def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        reply = call_next(message, context)
+        if context.state:
+            write_tensors(state_file, arrays_of(context))
+        return reply
+
+    return mod

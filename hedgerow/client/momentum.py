@@ -1,0 +1,62 @@
+"""Client momentum (Karimireddy, He and Jaggi, ICML 2021), for any `NumPyClient`."""
+
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, RecordDict
+from flwr.client import NumPyClient
+
+from hedgerow.attacks.knowledge import Request
+from hedgerow.layout import Array
+from hedgerow.network.arrays import pack, view
+
+KEY = "momentum"
+
+
+class Momentum(NumPyClient):
+    """Sends u ← β·u + (1 − β)·g in place of the update g, from u = 0.
+
+    Averaging shrinks the spread of honest updates, and with it the room in which an attacker can hide. Pass
+    the node's `Context.state` as `state`, so that u outlives this object. A repeated round starts from the
+    u before it.
+    """
+
+    def __init__(self, client: NumPyClient, beta: float = 0.9, state: RecordDict | None = None) -> None:
+        self.client: Any = client
+        self.beta = beta
+        self._state = RecordDict() if state is None else state
+
+    @property
+    def dataset(self) -> Any:
+        return self.client.dataset
+
+    @dataset.setter
+    def dataset(self, dataset: Any) -> None:
+        self.client.dataset = dataset
+
+    def fit(self, parameters: list[Array], config: dict[str, Any]) -> tuple[list[Array], int, dict[str, Any]]:
+        request = Request.of(parameters, config)
+        layout, exchange = request.layout, request.exchange
+        arrays, examples, metrics = self.client.fit([array.copy() for array in parameters], config)
+        update = layout.update(parameters, arrays, exchange)
+        before = self._before(config.get("server-round"), update)
+        after = self.beta * before + (1 - self.beta) * update
+        if np.isfinite(after).all():  # or one diverged round would ruin all that follow
+            self._state[KEY] = pack(("round", "before", "after"), (np.array(request.round), before, after))
+        return layout.reply(parameters, after, exchange, arrays), examples, metrics
+
+    def evaluate(self, parameters: list[Array], config: dict[str, Any]) -> tuple[float, int, dict[str, Any]]:
+        return self.client.evaluate(parameters, config)
+
+    def get_parameters(self, config: dict[str, Any]) -> list[Array]:
+        return self.client.get_parameters(config)
+
+    def _before(self, server_round: int | None, update: Array) -> Array:
+        kept = self._state.get(KEY)
+        if isinstance(kept, ArrayRecord) and kept["after"].shape == update.shape:
+            last = int(view(kept["round"]))
+            if server_round is None or server_round > last:
+                return view(kept["after"])
+            if server_round == last:
+                return view(kept["before"])
+        return np.zeros_like(update)  # the first round, or the first of another run

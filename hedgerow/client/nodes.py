@@ -1,0 +1,52 @@
+"""The clients that a scenario describes."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flwr.app import Context
+from flwr.client import NumPyClient
+
+from hedgerow.attacks import Attack
+from hedgerow.client.momentum import Momentum
+from hedgerow.scenario import Scenario
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from hedgerow.tasks.samples import Samples
+
+
+class Nodes:
+    """Builds any node's client. Those built here share one copy of the data and one module."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.task = scenario.task()
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        return self.task.build_model()
+
+    def client(self, context: Context, attack: Attack | None) -> NumPyClient:
+        node, scenario = context.node_id, self.scenario
+        client = self.task.custom_client(node)
+        if client is None:
+            test = None if scenario.evaluation.by == "server" else self.task.node_test(node)
+            client = self.trainer(node, self.task.node_data(node), test)
+        if beta := scenario.training.client_momentum:
+            client = Momentum(client, beta, context.state)
+        return attack.wrap(client, node=node, seed=scenario.seed) if attack else client
+
+    def trainer(self, node: int, data: "Samples", test: "Samples | None" = None) -> NumPyClient:
+        from hedgerow.client.torch_client import TorchClient
+
+        scenario = self.scenario
+        return TorchClient(
+            self.model,
+            data,
+            scenario.training,
+            seed=scenario.seed,
+            node=node,
+            device=scenario.device,
+            test=test,
+        )

@@ -1,0 +1,106 @@
+"""Runs a scenario from start to summary, on whichever runtime."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from flwr.serverapp import Grid
+
+from hedgerow import seeds
+from hedgerow.client import client_app
+from hedgerow.client.compute import prepare_torch
+from hedgerow.client.nodes import Nodes
+from hedgerow.experiments.processes import Processes
+from hedgerow.kits import Kit, KitSet
+from hedgerow.names import SERVER, node_name
+from hedgerow.network import LocalGrid
+from hedgerow.record import RunDirectory
+from hedgerow.record.directory import check_usable, is_finished
+from hedgerow.record.reading import read_summary
+from hedgerow.scenario import Scenario
+from hedgerow.server import Coordinator, Observer, gather, listening
+
+log = logging.getLogger(__name__)
+
+Runtime = Literal["local", "processes"]
+Summary = dict[str, Any]
+
+
+def run(
+    scenario: Scenario,
+    out: Path,
+    *,
+    runtime: Runtime = "local",
+    resume: bool = False,
+    observers: Iterable[Observer] = (),
+) -> Summary:
+    """Run `scenario` on this machine into the run directory `out`, and return its summary."""
+    scenario = scenario.model_copy(update={"threads": scenario.threads or 1})
+    secret = str(seeds.derive(scenario.seed, "secret"))
+    if runtime == "local":
+        return _play(scenario, out, secret, resume, observers, _in_process)
+    with Processes(scenario.federation.nodes) as processes:
+        return _play(
+            scenario, out, secret, resume, observers, lambda _: _on_loopback(scenario, out, processes)
+        )
+
+
+def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> Summary:
+    """Be the server of `kit`, going on with whatever run `out` holds."""
+
+    @contextmanager
+    def connect(_: Nodes) -> Iterator[Grid]:
+        with listening(kit) as grid:
+            gather(grid, kit.scenario)
+            yield grid
+
+    return _play(kit.scenario, out, kit.manifest.secret, True, observers, connect)
+
+
+def _play(
+    scenario: Scenario,
+    out: Path,
+    secret: str,
+    resume: bool,
+    observers: Iterable[Observer],
+    connect: Callable[[Nodes], AbstractContextManager[Grid]],
+) -> Summary:
+    check_usable(out, scenario, resume=resume)
+    if is_finished(out, scenario):
+        log.info("%s is finished already; raise `rounds` to go on", out)
+        return read_summary(out)
+    nodes = Nodes(scenario)
+    prepare_torch(scenario.device, scenario.threads)
+    coordinator = Coordinator(nodes, secret)
+    with RunDirectory.open(out, scenario, resume=resume) as directory, connect(nodes) as grid:
+        return coordinator.run(grid, directory, list(observers))
+
+
+@contextmanager
+def _in_process(nodes: Nodes) -> Iterator[Grid]:
+    scenario = nodes.scenario
+    clients = {}
+    grid = LocalGrid(client_app(lambda context: clients[context.node_id]), scenario.federation.nodes)
+    for node, context in grid.contexts.items():
+        clients[node] = nodes.client(context, scenario.attackers.get(node))
+    yield grid
+
+
+@contextmanager
+def _on_loopback(scenario: Scenario, out: Path, processes: Processes) -> Iterator[Grid]:
+    network = scenario.network.model_copy(update={"server": "127.0.0.1:0", "listen": None, "names": ()})
+    names = [node_name(node) for node in range(scenario.federation.nodes)]
+    with TemporaryDirectory(prefix="hedgerow-") as temporary:
+        kits = KitSet.provision(scenario.model_copy(update={"network": network}), Path(temporary)).folder
+        with listening(Kit.load(kits / SERVER)) as grid:
+            changes = {
+                "network.server": f"127.0.0.1:{grid.port}",
+                "data.code": scenario.data.code,
+                "model.code": scenario.model.code,
+            }
+            processes.start([kits / name for name in names], changes, out)
+            processes.wait_until(lambda: len(grid.get_node_ids()) == len(names))
+            yield grid

@@ -1,0 +1,90 @@
+"""One machine's kit: its credentials, and the part of the scenario that it needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tomli_w
+
+from hedgerow import scenario as scenarios
+from hedgerow.errors import SettingError
+from hedgerow.files import write_atomically
+from hedgerow.names import node_index
+from hedgerow.network.certificates import Credentials
+from hedgerow.network.roster import Roster
+from hedgerow.options import Options
+from hedgerow.scenario import Scenario
+from hedgerow.scenario.schema import Attack
+
+FORMAT = 1
+MANIFEST, SCENARIO, ROSTER = "kit.toml", "scenario.toml", "roster.json"
+
+Role = Literal["server", "client"]
+
+
+class Manifest(Options):
+    """What a kit holds that is not in a scenario."""
+
+    format: int = FORMAT
+    role: Role
+    secret: str = ""
+    """Seeds an aggregator's sampling and its rule."""
+    attack: Attack | None = None
+    """What this node does in a drill."""
+    tapped: bool = False
+    """Whether the drill shows this node's updates to attackers."""
+
+
+@dataclass(frozen=True)
+class Kit:
+    folder: Path
+    manifest: Manifest
+    scenario: Scenario
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        role: Role | None = None,
+        changes: Mapping[str, Any] | None = None,
+        data: str | None = None,
+    ) -> Self:
+        """The kit in `folder`, with this machine's `changes` to its scenario and its own place for `data`."""
+        if not (folder / MANIFEST).is_file():
+            raise SettingError(
+                f"{folder} is not a kit: it has no {MANIFEST}. `hedgerow provision` makes kits"
+            )
+        table = scenarios.read(folder / MANIFEST)
+        if (version := table.get("format")) != FORMAT:
+            raise SettingError(
+                f"{folder} has format {version}, and this release reads {FORMAT}; upgrade Hedgerow"
+            )
+        try:
+            manifest = Manifest.parse(table)
+        except SettingError as error:
+            raise SettingError(f"{folder / MANIFEST}: {error}") from None
+        if role not in (None, manifest.role):
+            raise SettingError(
+                f"{folder} is a {manifest.role}'s kit; start it with `hedgerow {manifest.role}`"
+            )
+        scenario = scenarios.load(folder / SCENARIO, changes)
+        if data is not None:
+            scenario = scenario.model_copy(update={"data": scenario.data.located(data)})
+        return cls(folder, manifest, scenario)
+
+    def save(self) -> None:
+        write_atomically(self.folder / SCENARIO, scenarios.dump(self.scenario).encode())
+        write_atomically(self.folder / MANIFEST, tomli_w.dumps(self.manifest.table()).encode(), private=True)
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(self.folder)
+
+    @property
+    def node(self) -> int:
+        """The node's index. Its name is its certificate's, and nothing else's."""
+        return node_index(self.credentials.name)
+
+    def roster(self) -> Roster:
+        return Roster(self.folder / ROSTER)

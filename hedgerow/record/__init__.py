@@ -1,0 +1,6 @@
+"""The run directory: what a run writes as it goes, and how to read it back."""
+
+from hedgerow.record.directory import RunDirectory
+from hedgerow.record.reading import Line, Run, read_run
+
+__all__ = ["Line", "Run", "RunDirectory", "read_run"]

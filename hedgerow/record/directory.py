@@ -1,0 +1,143 @@
+"""Writing a run directory so that a run can be killed at any moment, and resumed."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from hedgerow import scenario as scenarios
+from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.files import write_atomically
+from hedgerow.layout import Array
+from hedgerow.record import reading
+from hedgerow.record.reading import CHECKPOINT, FORMAT, MODEL, ROUNDS, SCENARIO, SUMMARY, Line
+from hedgerow.record.summary import Tally
+from hedgerow.record.tensors import read_tensors, write_tensors
+from hedgerow.scenario import Scenario
+from hedgerow.states import State
+
+CHECKPOINT_SHARE = 0.05
+"""Checkpoints take at most this share of a run's time. The rounds since the last one are played again."""
+
+FREE_TO_CHANGE = {
+    *("title", "description", "rounds", "device", "threads", "network", "monitoring", "evaluation"),
+    *("data.root", "data.code", "model.code"),
+}
+
+
+class RunDirectory:
+    """The directory of a run in progress. Get one with `open`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = read_tensors(path / CHECKPOINT)
+        """The state to resume from, which is empty for a new run."""
+        self.round = int(self.checkpoint.pop("round", 0))
+        """The last round played."""
+        self.tally = Tally()
+        self._next_checkpoint = 0.0
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path, scenario: Scenario, *, resume: bool = False) -> Iterator[Self]:
+        """Lock `path` for `scenario`. It never writes over another run, nor into a folder of other files."""
+        check_usable(path, scenario, resume=resume)
+        try:
+            lock = FileLock(path / ".lock", timeout=0).acquire()
+        except Timeout:
+            raise SettingError(f"{path} is in use by another run") from None
+        except OSError as error:
+            raise SettingError(f"cannot write to {path}: {error.strerror}") from None
+        with lock:
+            directory = cls(path)
+            directory._begin(scenario)
+            yield directory
+
+    def append(self, line: Line) -> None:
+        with self._writing() as file:
+            file.write(_encode(line))
+        self.round = line["round"]
+        self.tally.add(line)
+
+    def save(self, state: Callable[[], State], *, now: bool = False) -> None:
+        """Checkpoint the `state` after the last round appended, if one is due or it must be `now`."""
+        if now or time.monotonic() >= self._next_checkpoint:
+            started = time.monotonic()
+            with self._writing() as file:
+                os.fsync(file.fileno())  # the checkpoint must never be ahead of the record
+            write_tensors(self.path / CHECKPOINT, state() | {"round": np.array(self.round)})
+            self._next_checkpoint = started + (time.monotonic() - started) / CHECKPOINT_SHARE
+
+    def save_model(self, arrays: Mapping[str, Array]) -> None:
+        write_tensors(self.path / MODEL, arrays)
+
+    def summarise(self, status: str, **extras: Any) -> dict[str, Any]:
+        """Write summary.json. `status` is "running", "finished", "stopped" or "failed"."""
+        summary = {"format": FORMAT, "status": status, **self.tally.summary(), **extras}
+        write_atomically(self.path / SUMMARY, json.dumps(summary, indent=1).encode() + b"\n")
+        return summary
+
+    def _begin(self, scenario: Scenario) -> None:
+        lines = reading.read_rounds(self.path)[: self.round] if self.round else []
+        if len(lines) < self.round:
+            raise HedgerowError(f"{self.path / ROUNDS} ends before round {self.round}, which is checkpointed")
+        if self.round > scenario.rounds:
+            raise SettingError(f"rounds: {self.path} already has {self.round}, more than {scenario.rounds}")
+        for line in lines:
+            self.tally.add(line)
+        self.summarise("running")
+        write_atomically(self.path / SCENARIO, scenarios.dump(scenario).encode())
+        write_atomically(self.path / ROUNDS, b"".join(map(_encode, lines)))
+
+    @contextmanager
+    def _writing(self) -> Iterator[Any]:
+        try:
+            with (self.path / ROUNDS).open("ab") as file:
+                yield file
+        except OSError as error:
+            raise HedgerowError(f"cannot write {self.path / ROUNDS}: {error.strerror}") from None
+
+
+def check_usable(path: Path, scenario: Scenario, *, resume: bool) -> None:
+    """Refuse `path` unless it is new, or empty, or holds the beginning of `scenario` and is to be resumed."""
+    if not path.exists():
+        return
+    if not (path / SUMMARY).exists():
+        if not path.is_dir() or any(not entry.name.startswith(".") for entry in path.iterdir()):
+            raise SettingError(f"{path} holds other files; choose a new or empty folder")
+        return
+    reading.read_summary(path)
+    if not (path / CHECKPOINT).exists() and not (path / MODEL).exists():
+        return  # it never completed a round
+    if not resume:
+        raise SettingError(f"{path} already holds a run; pass --resume to go on with it, or choose another")
+    before, after = _fixed(scenarios.read(path / SCENARIO)), _fixed(scenario.table())
+    for key in before | after:
+        if before.get(key) != after.get(key):
+            raise SettingError(f"{path} holds a run with another {key}; undo that, or choose another folder")
+
+
+def is_finished(path: Path, scenario: Scenario) -> bool:
+    if not (path / SUMMARY).exists():
+        return False
+    summary = reading.read_summary(path)
+    return summary["status"] == "finished" and summary["rounds"] == scenario.rounds
+
+
+def _fixed(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted key, the settings that a resumed run must keep."""
+    fixed = {}
+    for key, value in table.items():
+        if prefix + key not in FREE_TO_CHANGE:
+            fixed |= _fixed(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return fixed
+
+
+def _encode(line: Line) -> bytes:
+    return json.dumps(line, separators=(",", ":"), allow_nan=False).encode() + b"\n"

@@ -1,0 +1,52 @@
+"""Reading a run directory, whether its run is finished or still going."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hedgerow import scenario
+from hedgerow.errors import SettingError
+
+FORMAT = 1
+SCENARIO, ROUNDS, SUMMARY = "scenario.toml", "rounds.jsonl", "summary.json"
+MODEL, CHECKPOINT, REPORT = "model.safetensors", "checkpoint.safetensors", "report.html"
+
+Line = dict[str, Any]
+"""One round, as a line of rounds.jsonl holds it."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as plain data. The scenario is left a table, so that a run opens without its data or code."""
+
+    path: Path
+    scenario: dict[str, Any]
+    summary: dict[str, Any]
+    rounds: list[Line]
+
+
+def read_run(path: Path) -> Run:
+    summary = read_summary(path)
+    return Run(path, scenario.read(path / SCENARIO), summary, read_rounds(path))
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    try:
+        summary = json.loads((path / SUMMARY).read_bytes())
+        version = summary["format"]
+    except OSError:
+        raise SettingError(f"{path} is not a run directory: it has no {SUMMARY}") from None
+    except (ValueError, KeyError, TypeError):
+        raise SettingError(f"{path / SUMMARY} is damaged") from None
+    if version != FORMAT:
+        raise SettingError(f"{path} has format {version}, and this release reads {FORMAT}; upgrade Hedgerow")
+    return summary
+
+
+def read_rounds(path: Path) -> list[Line]:
+    """The complete lines. What follows the last newline is a line being written, or cut off by a crash."""
+    try:
+        return [json.loads(line) for line in (path / ROUNDS).read_bytes().split(b"\n")[:-1]]
+    except (OSError, ValueError) as error:
+        raise SettingError(f"cannot read {path / ROUNDS}: {error}") from None

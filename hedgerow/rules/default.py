@@ -1,0 +1,3 @@
+"""The rule that runs when none is named."""
+
+DEFAULT_RULE = "multi-krum"

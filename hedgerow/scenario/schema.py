@@ -1,0 +1,145 @@
+"""The whole scenario, and the checks that span its sections."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from hedgerow import attacks, rules
+from hedgerow.errors import PreconditionError, SettingError
+from hedgerow.options import Options
+from hedgerow.registry import Registry
+from hedgerow.rules.default import DEFAULT_RULE
+from hedgerow.scenario.sections import Evaluation, Federation, Network
+from hedgerow.tasks.settings import DataSettings, ModelSettings, TrainingSettings
+
+if TYPE_CHECKING:
+    from hedgerow.tasks.task import Task
+
+ROOT_SAMPLES = 100
+
+
+def _chosen_by(key: str, registry: Registry[Any], default: str | None = None) -> tuple[Any, Any]:
+    """Reads and writes a table in which `key` names a member of `registry`, and the rest are its options."""
+
+    def parse(table: Any) -> Any:
+        if isinstance(table, Options):
+            return table
+        if not isinstance(table, Mapping):
+            raise SettingError(f'should be a table, such as {{{key} = "{next(iter(registry))}"}}')
+        options = dict(table)
+        if (name := options.pop(key, default)) is None:
+            raise SettingError(f"needs a {key}: one of {', '.join(registry)}")
+        return registry.find(name).model_validate(options, context={"beside": key})
+
+    return PlainValidator(parse), PlainSerializer(lambda chosen: {key: chosen.name, **chosen.table()})
+
+
+Defence = Annotated[rules.Rule, *_chosen_by("rule", rules.RULES, DEFAULT_RULE)]
+Attack = Annotated[attacks.Attack, *_chosen_by("name", attacks.ATTACKS)]
+
+
+class Scenario(Options):
+    """One federation. Every key has a working default."""
+
+    title: str = ""
+    """Shown in reports."""
+    description: str = ""
+    """Shown in reports."""
+    seed: NonNegativeInt = 0
+    """Decides the partition, the first model, the batches and who attacks."""
+    rounds: PositiveInt = 10
+    """The number of training rounds."""
+    device: str = Field("cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$")
+    """Where models train and are scored: cpu, cuda or cuda:N."""
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """CPU threads for each client's training. By default 1 under `run`, and every core from a kit."""
+    federation: Federation = Field(default_factory=Federation)
+    data: DataSettings = Field(default_factory=DataSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    evaluation: Evaluation = Field(default_factory=Evaluation)
+    defence: Defence = Field(default_factory=lambda: rules.make(DEFAULT_RULE))
+    attack: tuple[Attack, ...] = ()
+    network: Network = Field(default_factory=Network)
+
+    @field_validator("attack", mode="before")
+    @classmethod
+    def _listed(cls, attack: Any) -> Any:
+        if isinstance(attack, Mapping):
+            raise SettingError("write [[attack]], with two brackets, since there may be several")
+        return attack
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        nodes, per_round = self.federation.nodes, self.federation.per_round
+        for key, count in {
+            "federation.sample": per_round,
+            "network.quorum": self.network.quorum or 0,
+        }.items():
+            if count > nodes:
+                raise SettingError(f"{key}: {count} is more than the {nodes} nodes")
+        if "root" in self.defence.needs and not self.root_samples:
+            raise SettingError(f"federation.root-samples: {self.defence.name} needs at least 1")
+        with _blaming("data"):
+            self.data.check(nodes)
+        with _blaming("defence"):
+            self.defence.check(per_round)
+        with _blaming("attack"):
+            _ = self.attackers
+        return self
+
+    @cached_property
+    def attackers(self) -> dict[int, attacks.Attack]:
+        """The ground truth: each attacking node's attack."""
+        return attacks.assign(self.attack, self.federation.nodes, self.seed, rounds=self.rounds)
+
+    @property
+    def root_samples(self) -> int:
+        stated = self.federation.root_samples
+        return ROOT_SAMPLES * ("root" in self.defence.needs) if stated is None else stated
+
+    @property
+    def quorum(self) -> int:
+        nodes = self.federation.nodes
+        for count in range(self.network.quorum or nodes // 2 + 1, nodes):
+            with suppress(PreconditionError):
+                self.defence.check(min(count, self.federation.per_round))
+                return count
+        return nodes
+
+    def rule(self) -> rules.Rule:
+        """The defence, with no history."""
+        return type(self.defence).parse(self.defence.table())
+
+    def task(self) -> "Task":
+        from hedgerow.tasks.task import Task
+
+        return Task(
+            self.data, self.model, nodes=self.federation.nodes, seed=self.seed, root_size=self.root_samples
+        )
+
+    def anchored(self, folder: Path) -> Self:
+        """The scenario with its relative paths and `module:function` names looked up from `folder`."""
+        return self.model_copy(
+            update={"data": self.data.anchored(folder), "model": self.model.anchored(folder)}
+        )
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(f"{key}: {error}") from None

@@ -1,0 +1,6 @@
+"""The server of a centralized federation."""
+
+from hedgerow.server.coordinator import Coordinator, Observer
+from hedgerow.server.serving import gather, listening
+
+__all__ = ["Coordinator", "Observer", "gather", "listening"]

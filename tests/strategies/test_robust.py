@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import torch
+from flwr.client import NumPyClient
+
+from hedgerow import attacks, rules
+from hedgerow.client import client_app
+from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.network import LocalGrid
+from hedgerow.strategies import SGD, Adam, RobustStrategy
+from hedgerow.strategies.sampling import wait_for_nodes
+from tests.federation import named, record, scripted
+
+START = {"w": np.zeros(6, np.float32)}
+
+
+class Pull(NumPyClient):
+    """Moves halfway to a target near 1."""
+
+    def __init__(self, node):
+        self.target = 1 + np.random.default_rng(node).normal(0, 0.01, 6).astype(np.float32)
+
+    def fit(self, parameters, config):
+        return [(parameters[0] + self.target) / 2], 10, {"note": "fine"}
+
+    def evaluate(self, parameters, config):
+        return float(np.abs(parameters[0] - self.target).max()), 10, {}
+
+
+def test_wrapped_numpy_clients_learn_under_attack():
+    def client_fn(context):
+        node = context.node_config["partition-id"]
+        return attacks.make("sign-flip").wrap(Pull(node)) if node < 2 else Pull(node)
+
+    strategy = RobustStrategy(rules.make("multi-krum", f=2))
+    result = strategy.start(
+        grid=LocalGrid(client_app(client_fn), num_nodes=11), initial_arrays=record(START), num_rounds=5
+    )
+    assert result.train_metrics_clientapp[1]["rejected"] == [0, 1]
+    assert result.evaluate_metrics_clientapp[5]["loss"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (SGD(learning_rate=0.1), lambda p: torch.optim.SGD(p, 0.1)),
+        (
+            SGD(learning_rate=0.1, momentum=0.9, weight_decay=0.01),
+            lambda p: torch.optim.SGD(p, 0.1, 0.9, 0, 0.01),
+        ),
+        (Adam(learning_rate=0.1, weight_decay=0.01), lambda p: torch.optim.Adam(p, 0.1, weight_decay=0.01)),
+    ],
+)
+def test_server_optimisers_match_torch(ours, theirs):
+    target = np.arange(6, dtype=np.float32) - 2.5
+    grid = LocalGrid(scripted(lambda _, arrays, __: arrays.update(w=arrays["w"] - target)), 3)
+    strategy = RobustStrategy("median", exchange="gradients", optimizer=ours, fraction_evaluate=0.0)
+    weights = torch.zeros(6, requires_grad=True)
+    optimiser = theirs([weights])
+    for _ in range(8):
+        weights.grad = weights.detach() - torch.from_numpy(target)
+        optimiser.step()
+    found = named(strategy.start(grid, record(START), 8).arrays)["w"]
+    np.testing.assert_allclose(found, weights.detach().numpy(), rtol=1e-4, strict=True)
+
+
+def sampled(secret, first_round=1):
+    asked = []
+    grid = LocalGrid(scripted(lambda node, *_: asked.append(node)), 100)
+    strategy = RobustStrategy("median", fraction_train=0.29, fraction_evaluate=0.0, secret=secret)
+    strategy.start(grid, record(START), 2, first_round=first_round)
+    return asked
+
+
+def test_sampling_follows_the_secret_and_the_round():
+    asked = sampled("a")
+    assert len(set(asked[:29])) == len(set(asked[29:])) == 29
+    assert asked[:29] != asked[29:]
+    assert sampled("a", first_round=2) == asked[29:]
+    assert sampled("b") != asked
+    assert sampled(None) != sampled(None)
+
+
+def test_a_step_that_overflows_the_model_is_skipped():
+    grid = LocalGrid(scripted(lambda _, arrays, __: arrays.update(w=np.full(2, 1e9, np.float32))), 3)
+    strategy = RobustStrategy("fedavg", fraction_evaluate=0.0)
+    result = strategy.start(grid, record({"w": np.ones(2, np.float16)}), 1)
+    assert "overflow" in strategy.outcome.skipped
+    assert named(result.arrays)["w"].tolist() == [1, 1]
+
+
+def test_waiting_for_nodes_ends():
+    with pytest.raises(HedgerowError, match="2 of the 3 nodes"):
+        wait_for_nodes(LocalGrid(scripted(None), 2), 3, patience=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"exchange": "gradient"}, "did you mean 'gradients'"),
+        ({"exchange": "gradients"}, "need an optimizer"),
+        ({"fraction_train": 2}, "between 0 and 1"),
+        ({"min_available_nodes": 9}, "only 3"),
+    ],
+)
+def test_impossible_options_are_refused(options, cause):
+    with pytest.raises(SettingError, match=cause):
+        RobustStrategy(**options).start(LocalGrid(scripted(None), 3), record(START))
