@@ -15,6 +15,13 @@ def squared_distances(gram: Floats) -> Floats:
     return np.maximum(distances, 0, out=distances)
 
 
+def cosines(gram: Floats) -> Floats:
+    """The cosine of each pair of vectors, from their Gram matrix. A zero vector's is 0."""
+    lengths = np.sqrt(np.maximum(gram.diagonal(), 0))
+    lengths[lengths == 0] = np.inf
+    return gram / (lengths[:, None] * lengths)
+
+
 def product(*matrices: Array) -> Array:
     """The matrix product, rounded the same way on any number of threads."""
     result = matrices[0]

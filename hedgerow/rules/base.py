@@ -84,7 +84,7 @@ class PreAggregator(Options):
 
     @abstractmethod
     def apply(self, updates: Updates, f: int | None, context: Context) -> Updates:
-        """The rows that the next step sees. `f` is the rule's, if it has one."""
+        """The rows that the next step sees. `f` is the rule's, if one was stated."""
 
     def rows_after(self, n: int) -> int:
         return n
@@ -99,7 +99,7 @@ class TolerantPreAggregator(PreAggregator):
     precondition = "n > 2f"
 
     f: Attackers = None
-    """Attackers to withstand, as a count or a share. By default the rule's, or else the most allowed."""
+    """Attackers to withstand, as a count or a share. By default the rule's stated f, or the most allowed."""
 
     def attackers(self, n: int, rule_f: int | None, invalid: int = 0) -> int:
         if self.f is not None:
@@ -146,6 +146,12 @@ class Rule(Options):
     def attackers(self, n: int, invalid: int = 0) -> int | None:
         """The f that applies to n valid updates, or None if the rule has none."""
         return None
+
+    def rows_seen(self, n: int) -> int:
+        """How many rows the pre-aggregators leave of n."""
+        for step in self.pre:
+            n = step.rows_after(n)
+        return n
 
     def check(self, n: int) -> None:
         """Raise a `PreconditionError`, saying how many are needed, if n updates can never do."""
@@ -199,7 +205,7 @@ class Rule(Options):
             raise
         updates = given
         for step in self.pre:
-            updates = step.apply(updates, f, context)
+            updates = step.apply(updates, None if getattr(self, "f", None) is None else f, context)
         outcome = self.aggregate(updates, f or 0, context)
         given.source.verify()
         weights = updates.attribute(outcome.weights).tolist()
@@ -235,11 +241,9 @@ class TolerantRule(Rule):
         return (n - self.fewest(0)) // (self.fewest(1) - self.fewest(0))
 
     def attackers(self, n: int, invalid: int = 0) -> int:
-        rows = n
-        for step in self.pre:
-            rows = step.rows_after(rows)
+        rows = self.rows_seen(n)
         if self.f is None:
-            # Three rows can outvote one, even where the rule's proof asks for more: f = 0 would be a plain mean.
+            # Three rows can outvote one, even where the proof asks for more: f = 0 would be a plain mean.
             return max(self.most(rows), int(rows >= 3))
         f = count_attackers(self.f, n, invalid)
         require(self.name, f, self.fewest(f), rows, " after pre-aggregation" if rows < n else "")

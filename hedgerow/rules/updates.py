@@ -31,7 +31,7 @@ class Outcome:
 
 
 class UnusableRowsError(Exception):
-    """Some rows are not finite. `Rule` drops them and starts again, so clean input needs no separate check."""
+    """Some rows are not finite. `Rule` drops them and starts again, which spares clean input a pass."""
 
     def __init__(self, usable: Mask) -> None:
         self.usable = usable
@@ -104,7 +104,7 @@ class Updates:
     # Geometry: one pass over the data at most.
 
     def gram(self) -> Floats:
-        """⟨xᵢ − c, xⱼ − c⟩ for some point c among the majority, so that a common offset costs no precision."""
+        """⟨xᵢ − c, xⱼ − c⟩ for a point c among the majority, so that a common offset costs no precision."""
         gram = self.source.gram()
         if self.mix is None:
             return gram[:-1, :-1]
@@ -164,6 +164,12 @@ class Updates:
             self.mix,
         )
 
+    def plus(self, rows: list[Native]) -> "Updates":
+        """Each row plus its counterpart in `rows`. This copies them, so take `columns` first."""
+        backend, matrix = self.source.backend, self.source.matrix
+        matrix = matrix if self.mix is None else backend.place(self.array(), matrix)
+        return Updates(Source(backend, backend.add(matrix, rows), self.ids, True))
+
     def spans(self) -> Iterator[slice]:
         """Ranges of columns that cover the matrix, each cheap to copy."""
         step = max(min(self.d // 32, 4_000_000 // self.n), 1024)
@@ -180,6 +186,14 @@ class Updates:
         if self.mix is None:
             return self.source.matrix[index]
         return self.vector(self.combine(np.eye(1, self.n, index)[0]))
+
+    def row_of(self, client: Id | None) -> int | None:
+        """The row that stands for a client, if it sent a usable update."""
+        if client in self.ids:
+            return self.ids.index(client)
+        if self.mix is None or client not in self.source.ids:
+            return None
+        return int(self.mix[:, self.source.ids.index(client)].argmax())
 
     def vector(self, values: Any, name: str = "vector") -> Native:
         """`values` as a vector that can be compared and combined with the rows."""

@@ -46,8 +46,8 @@ class Backend(Protocol):
     def columns(self, matrix: Native, chosen: Indices | slice) -> Native:
         """A matrix of those columns."""
 
-    def stack(self, rows: list[Native]) -> Native:
-        """A matrix of those rows."""
+    def add(self, matrix: Native, rows: list[Native]) -> Native:
+        """A new matrix, of each row plus its counterpart in `rows`, in double precision."""
 
     def place(self, values: Any, like: Native) -> Native:
         """`values` with the dtype and device of `like`, copied only if need be."""
@@ -59,6 +59,10 @@ def host(values: Any) -> NDArray[Any]:
         values = values.detach().cpu()
         return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy()
     return np.asarray(values)
+
+
+def copy(vector: Native) -> Native:
+    return vector.clone() if _is_tensor(vector) else vector.copy()
 
 
 def adopt(updates: Any) -> tuple[Backend, Native, Any]:

@@ -31,8 +31,10 @@ def columns(matrix: Array, chosen: Indices | slice) -> Array:
     return _plain(matrix[:, chosen] if isinstance(chosen, slice) else matrix.take(chosen, 1), matrix.dtype)
 
 
-def stack(rows: list[Array]) -> Array:
-    return _plain(np.stack(rows), rows[0].dtype)
+def add(matrix: Array, rows: list[Array]) -> Array:
+    total = np.array(rows, np.float64)
+    total += matrix
+    return _plain(total, np.float64)
 
 
 def measure(matrix: Array, vector: Array | None) -> Floats:

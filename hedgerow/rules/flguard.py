@@ -1,0 +1,155 @@
+"""FLGuard, reconstructed: its authors published no code for the defence. docs/rules.md lists the choices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt, PrivateAttr
+
+from hedgerow.errors import SettingError
+from hedgerow.layout import Array
+from hedgerow.rules import contrastive
+from hedgerow.rules.algebra import lowest, principal_scores, product
+from hedgerow.rules.base import Context, Rule
+from hedgerow.rules.kernels import Indices, Mask
+from hedgerow.rules.kernels.threads import in_parallel, serial_blas
+from hedgerow.rules.updates import Outcome, Updates
+
+VIEWS = ("high-variance", "random")
+SHORTLIST = 4
+"""The coordinates of highest variance are chosen among this many times as many."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One fitted view of the updates."""
+
+    columns: Indices
+    scale: Array
+    encoder: Array
+
+    def majority(self, features: Array, method: str) -> Mask:
+        """Which rows lie in the larger of two clusters, given their values at `columns`."""
+        from scipy.cluster.hierarchy import linkage, to_tree
+
+        n = len(features)
+        if n < 3 or (features == features[0]).all():
+            return np.ones(n, bool)
+        with serial_blas():
+            encoded = contrastive.encode(self.encoder, np.clip(features / self.scale, -1e100, 1e100))
+        encoded -= encoded.mean(0)
+        root = to_tree(linkage(principal_scores(product(encoded, encoded.T), 2)[1], method))
+        if root.left.count == root.right.count:
+            return np.ones(n, bool)
+        return np.isin(np.arange(n), max(root.left, root.right, key=lambda node: node.count).pre_order())
+
+
+@dataclass(frozen=True)
+class Window:
+    """What the next refit trains on: the rounds since the last, at the only columns that it can choose."""
+
+    size: Array
+    """The model's d, and the number of rounds held."""
+    columns: Indices
+    """The shortlist for the high-variance view, then the random view's columns."""
+    rows: Array
+
+
+class FLGuard(Rule):
+    """The mean of the updates that two contrastive models both place in the larger of two clusters.
+
+    One model sees the coordinates of highest variance, the other a secret random sample. Each scales them,
+    encodes them, projects on two principal components and clusters. Both are refitted every `period` rounds
+    on those rounds' updates. It needs no f and no clean data, and drops someone even if all are honest.
+
+    >>> FLGuard()([[1.0, 2.0], [1.1, 2.0], [1.0, 2.1], [-9.0, 9.0]]).rejected
+    [3]
+
+    Lee et al., "FLGuard: Byzantine-Robust Federated Learning via Ensemble of Contrastive Models", 2023.
+    """
+
+    name = "flguard"
+    precondition = "an honest majority"
+
+    width: int = Field(256, ge=1, le=8192)
+    """Coordinates in each view, and the width of its network. The paper has 3072."""
+    period: PositiveInt = 5
+    """Rounds from one refit to the next."""
+    linkage: Literal["single", "average", "complete", "ward"] = "single"
+    """How the clustering measures the distance between two groups."""
+
+    _branches: tuple[Branch, ...] = PrivateAttr(())
+    _window: Window | None = PrivateAttr(None)
+
+    @property
+    def branches(self) -> tuple[Branch, ...]:
+        """The views that will filter the next round. There are none before the first."""
+        return self._branches
+
+    def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
+        if self._window is not None and self._window.size[0] != updates.d:
+            raise SettingError(f"flguard was fitted to {self._window.size[0]} values, not {updates.d}")
+        first = None if self._branches else self._extended(updates, context)
+        branches = self._branches if first is None else self._fit(first, context)
+        votes = [
+            branch.majority(updates.columns(branch.columns).array(), self.linkage) for branch in branches
+        ]
+
+        def why(row: int) -> str:
+            views = " and the ".join(view for view, vote in zip(VIEWS, votes, strict=True) if not vote[row])
+            return f"in the smaller cluster on the {views} coordinates"
+
+        def remember() -> None:
+            window = first or self._extended(updates, context)
+            if window.size[1] < self.period:
+                self._branches, self._window = branches, window
+            else:
+                self._branches = self._fit(window, context)
+                self._window = Window(np.array([updates.d, 0]), window.columns[:0], window.rows[:0].copy())
+
+        return replace(updates.mean(votes[0] & votes[1], why), remember=remember)
+
+    def _extended(self, updates: Updates, context: Context) -> Window:
+        """The window with this round added. Its first round settles the columns."""
+        window = self._window
+        if window is None or not window.size[1]:
+            variances = np.concatenate(
+                [_variances(updates.columns(span).array()) for span in updates.spans()]
+            )
+            count = min(SHORTLIST * self.width, updates.d)
+            shortlist = np.argpartition(-variances, count - 1)[:count]
+            sample = context.generator(self.name).choice(updates.d, min(self.width, updates.d), replace=False)
+            columns = np.concatenate([np.sort(shortlist), np.sort(sample)])
+            window = Window(np.array([updates.d, 0]), columns, np.empty((0, len(columns)), np.float32))
+        rows = np.concatenate([window.rows, updates.columns(window.columns).array()])
+        return Window(np.array([updates.d, window.size[1] + 1]), window.columns, rows)
+
+    def _fit(self, window: Window, context: Context) -> tuple[Branch, ...]:
+        width, total = min(self.width, window.size[0]), len(window.columns)
+        views = np.sort(lowest(-_variances(window.rows[:, :-width]), width)), np.arange(total - width, total)
+
+        def fit(view: int) -> Branch:
+            rows = window.rows[:, views[view]]
+            scale = np.abs(rows).max(0).astype(float)
+            scale[scale == 0] = 1
+            encoder = contrastive.fit((rows / scale).astype(np.float32), context.generator(self.name, view))
+            return Branch(window.columns[views[view]], scale, encoder)
+
+        with serial_blas():
+            return tuple(in_parallel(fit, len(views)))
+
+    def state(self) -> dict[str, Array]:
+        parts = zip((*VIEWS, "window"), (*self._branches, self._window), strict=True) if self._window else ()
+        return {f"{name}/{key}": array.copy() for name, part in parts for key, array in vars(part).items()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        def part(name: str) -> dict[str, Array]:
+            return {key.split("/")[1]: array.copy() for key, array in state.items() if key.startswith(name)}
+
+        self._branches = tuple(Branch(**part(view)) for view in VIEWS) if state else ()
+        self._window = Window(**part("window")) if state else None
+
+
+def _variances(rows: Array) -> Array:
+    return rows.var(0, dtype=float)

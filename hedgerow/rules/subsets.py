@@ -1,0 +1,52 @@
+"""What the rules that try every subset of n − f updates share."""
+
+from functools import lru_cache
+from itertools import chain, combinations
+from math import comb
+
+import numpy as np
+
+from hedgerow.errors import PreconditionError
+from hedgerow.rules.base import TolerantRule
+from hedgerow.rules.kernels import Mask
+
+BUDGET = 7e7
+"""The most that binom(n, f) · n² may be, unless f is 1."""
+
+
+@lru_cache(maxsize=4)
+def subsets(n: int, f: int) -> Mask:
+    """Which of n rows each subset of n − f holds, a subset to a row, in lexicographic order."""
+    count = comb(n, f)
+    dropped = np.fromiter(chain.from_iterable(combinations(range(n), f)), np.intp).reshape(count, f)
+    members = np.ones((count, n), bool)
+    np.put_along_axis(members, dropped[::-1], False, 1)
+    members.setflags(write=False)
+    return members
+
+
+def batches(members: Mask) -> list[Mask]:
+    """The subsets in groups small enough to hold an n × n matrix for each."""
+    step = max(100_000 // members.shape[1] ** 2, 1)
+    return [members[start : start + step] for start in range(0, len(members), step)]
+
+
+class SubsetRule(TolerantRule):
+    """A rule whose cost grows as binom(n, f), so that f has a second limit."""
+
+    precondition = "n > 2f, and few subsets: f ≤ 9 of 20, 3 of 50, 2 of 100"
+
+    def most(self, n: int) -> int:
+        f = 0
+        while 2 * (f + 1) < n and (f == 0 or comb(n, f + 1) * n**2 <= BUDGET):
+            f += 1
+        return f
+
+    def attackers(self, n: int, invalid: int = 0) -> int:
+        f, rows = super().attackers(n, invalid), self.rows_seen(n)
+        if f > (most := self.most(rows)):
+            raise PreconditionError(
+                f"{self.name} would try every way to drop {f} of {rows} updates, which takes too long;"
+                f" use f ≤ {most}, or a rule such as multi-krum or caf"
+            )
+        return f
