@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
+from flwr.client import NumPyClient
 from flwr.serverapp import Grid
 
 from hedgerow import seeds
@@ -82,7 +83,7 @@ def _play(
 @contextmanager
 def _in_process(nodes: Nodes) -> Iterator[Grid]:
     scenario = nodes.scenario
-    clients = {}
+    clients: dict[int, NumPyClient] = {}
     grid = LocalGrid(client_app(lambda context: clients[context.node_id]), scenario.federation.nodes)
     for node, context in grid.contexts.items():
         clients[node] = nodes.client(context, scenario.attackers.get(node))

@@ -109,7 +109,7 @@ def _with_own_code(scenario: Scenario, folder: Path) -> Scenario:
     """Copy the modules that `scenario` names from beside it into `folder`, and have it look there."""
     data, model = scenario.data, scenario.model
     for name, home in ((data.name, data.code), (data.test, data.code), (model.name, model.code)):
-        if name and home and is_function(name):
+        if isinstance(name, str) and home and is_function(name):
             module = Path(home).expanduser() / name.split(":")[0].split(".")[0]
             if module.with_suffix(".py").is_file():
                 shutil.copy(module.with_suffix(".py"), folder)

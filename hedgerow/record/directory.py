@@ -132,7 +132,7 @@ def is_finished(path: Path, scenario: Scenario) -> bool:
 
 def _fixed(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """By dotted key, the settings that a resumed run must keep."""
-    fixed = {}
+    fixed: dict[str, Any] = {}
     for key, value in table.items():
         if prefix + key not in FREE_TO_CHANGE:
             fixed |= _fixed(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
