@@ -97,7 +97,8 @@ class TorchClient(NumPyClient):
         steps = [optimiser(tensor, self.training) for tensor in trained]
         total = torch.zeros((), device=self.device)
         for _ in range(self.training.local_epochs):
-            for rows in torch.randperm(count).split(size):
+            # Batches are evened out: a short last one would take a full step on a few samples' noise.
+            for rows in torch.randperm(count).tensor_split(-(-count // size)):
                 loss, found = gradients(self.model, trained, *self._batch(rows))
                 total.add_(loss, alpha=len(rows))
                 for step, gradient in zip(steps, found, strict=True):

@@ -1,7 +1,7 @@
 """Finds the sources that the settings name, and what they have in common: classes, shape and columns."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from hedgerow.tasks.randomness import seeded
 from hedgerow.tasks.settings import NODE, DataSettings, is_function
 from hedgerow.tasks.sources.labels import find_classes
 from hedgerow.tasks.sources.split import Source, Split
+from hedgerow.tasks.sources.table import read_table
 
 
 class Reader:
@@ -19,7 +20,7 @@ class Reader:
 
     def __init__(self, data: DataSettings, nodes: int, seed: int) -> None:
         self.data, self.nodes, self.seed = data, nodes, seed
-        self._last: tuple[int, Any] | None = None
+        self.returned, self.own = lru_cache(1)(self._returned), lru_cache(1)(self._own)
 
     @cached_property
     def per_node(self) -> bool:
@@ -33,7 +34,7 @@ class Reader:
         """Whether the settings name one separate test set."""
         return isinstance(self.data.test, str) and NODE not in self.data.test
 
-    def returned(self, node: int) -> Any:
+    def _returned(self, node: int) -> Any:
         """What the data's module:function gives for `node`."""
         function = Function(self.data.name, self.data.code)
         if self.data.partition != "iid" and function.takes("node"):
@@ -44,17 +45,20 @@ class Reader:
             raise SettingError(
                 f"{function.name} has no parameter `root`, so it cannot be told of {self.data.root}"
             )
-        if (last := self._last) is None or last[0] != node:
-            last = self._last = node, self._call(function, node)
-        return last[1]
+        return self._call(function, node)
 
     @cached_property
     def shared(self) -> Source:
         """The one source that is split among the nodes."""
         return sources.read_named(self.data) if self.data.named else self._read(self.data, 0)
 
-    def own(self, node: int) -> Source:
+    def _own(self, node: int) -> Source:
         return self._read(self.described, node)
+
+    def release(self) -> None:
+        self.returned.cache_clear()
+        self.own.cache_clear()
+        vars(self).pop("shared", None)
 
     def separate_test(self, node: int = 0) -> Split:
         return self._test(self.described.model_copy(update={"partition": "iid"}), node)
@@ -63,7 +67,7 @@ class Reader:
     def described(self) -> DataSettings:
         """The settings with classes, shape and a table's columns filled in from the data."""
         data = self.data
-        is_table = sources.READERS.get(Path(data.name).suffix.lower()) is sources.read_table
+        is_table = sources.READERS.get(Path(data.name).suffix.lower()) is read_table
         shape = data.shape or (data.features and (len(data.features),))
         if data.classes and shape and (data.features or not (is_table and data.per_node)):
             return data.model_copy(update={"shape": shape})

@@ -16,6 +16,8 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
     Inputs given as bytes are pixels: they stay bytes in `stored`, and are read as floats from 0 to 1.
     """
 
+    stored: Tensor
+
     def __init__(self, x: Any, y: Any, num_classes: int, index: Any = None) -> None:
         self.x = x
         self.y = torch.as_tensor(y, dtype=torch.int64)

@@ -37,7 +37,7 @@ class Part(NamedTuple):
 class Task:
     """Reads only what it is asked for: a server opens a node's own data only if it must find the classes.
 
-    The samples that it returns own their memory. A client that keeps them and drops the task holds its own
+    The samples that it returns own their memory. A client that keeps them and calls `release` holds its own
     share and nothing more.
     """
 
@@ -132,6 +132,12 @@ class Task:
                 _ = self._shares
             elif not is_function(self.data.name):
                 self.described()
+
+    def release(self) -> None:
+        """Free the sources. Whatever is asked for later is read again."""
+        self._reader.release()
+        for cached in ("_shared", "_shares", "_server_parts"):
+            vars(self).pop(cached, None)
 
     @cached_property
     def _shared(self) -> tuple[Part, Part]:

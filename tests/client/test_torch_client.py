@@ -108,10 +108,13 @@ def test_a_reply_depends_on_seed_node_and_round_alone(exchange):
     assert torch.equal(stream, torch.get_rng_state())
 
 
-def test_a_last_batch_of_one_trains_without_touching_batch_norm():
-    model = steady()
-    assert fit(model, batch_size=16)["norm.num_batches_tracked"] == 1
-    assert model.norm.training
+def test_batch_norm_survives_a_sample_left_over():
+    model, sizes = steady(), []
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    assert fit(model, batch_size=16)["norm.num_batches_tracked"] == 2
+    assert sizes == [9, 8]
+    assert fit(model, batch_size=2)["norm.num_batches_tracked"] == 8
+    assert sizes[-1] == 1 and model.norm.training
     assert fit(model, data=Samples(DATA.x[:1], DATA.y[:1], 3))["last.bias"][0] > START["last.bias"][0]
 
 

@@ -38,6 +38,15 @@ def test_models_fit_the_data(name, shape):
     assert build(name, shape, 7)(torch.rand(2, *shape)).shape == (2, 7)
 
 
+def test_a_large_dense_layer_computes_what_torchs_does():
+    layer, x = build("mlp")[1], torch.rand(250, 784, requires_grad=True)
+    ours, theirs = (
+        torch.autograd.grad(forward(layer, x).square().mean(), [x, *layer.parameters()])
+        for forward in (type(layer).forward, nn.Linear.forward)
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-7, rtol=1e-4)
+
+
 def test_every_torchvision_classifier_is_a_valid_name():
     names = torchvision.models.list_models(torchvision.models)
     assert [ModelSettings(name=name).name for name in names] == names

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -142,8 +143,23 @@ def test_a_node_whose_samples_have_another_shape_is_told(tmp_path):
         task(tmp_path / "{node}.npz", 2).node_data(1)
 
 
+def test_a_released_task_leaves_a_client_its_share_alone(tmp_path):
+    np.savez(tmp_path / "d.npz", x=noise(2_000, 50, 100), y=np.arange(2_000) % 2)
+    whole = task(tmp_path / "d.npz", 20)
+    tracemalloc.start()
+    share = whole.node_data(3)
+    whole.release()
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak > 10e6 and held < 2e6
+    assert torch.equal(whole.node_data(3).x, share.x)
+
+
 def test_a_function_gives_one_source_to_split(tmp_path, module):
-    module("def load(): return [TensorDataset(torch.rand(n, 3), torch.arange(n) % 2 * 7) for n in (9, 4)]")
+    module(
+        "def part(n): return TensorDataset(torch.rand(n, 3), torch.arange(n) % 2 * 7)\n"
+        "def load(): return part(9), part(4)"
+    )
     first, again = (task("mine:load", 3, code=tmp_path) for _ in range(2))
     assert (len(first.node_data(2)), first.test.y.tolist()) == (3, [0, 7, 0, 7])
     assert torch.equal(first.node_data(2).x, again.node_data(2).x)
@@ -205,7 +221,8 @@ threads = psutil.Process().num_threads()
 for data in DataSettings(name="mine:load", code={str(tmp_path)!r}), DataSettings():
     (task := Task(data, ModelSettings(), nodes=20, seed=0)).preload()
 assert psutil.Process().num_threads() == threads
-client = TorchClient(task.build_model(), task.node_data(0), TrainingSettings(optimizer="adam"), seed=0, node=0)
+adam = TrainingSettings(optimizer="adam")
+client = TorchClient(task.build_model(), task.node_data(0), adam, seed=0, node=0)
 client.fit(client.get_parameters({{}}), {{}})
 assert not (heavy := {{"torchvision", "sklearn", "torch._dynamo", "sympy"}} & set(sys.modules)), heavy
 """

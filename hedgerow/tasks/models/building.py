@@ -1,5 +1,6 @@
 """From a model's name to a module that fits the data."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -14,7 +15,7 @@ from hedgerow.tasks.models.networks import Shape
 from hedgerow.tasks.settings import MODELS, ModelSettings, is_function
 
 HIDDEN = {"mlp": (256, 128), "fcn": (512,)}
-CONVOLUTIONAL = {
+CONVOLUTIONAL: dict[str, Callable[[Shape, int], nn.Module]] = {
     "cnn": partial(networks.convolutional, channels=(8, 16), kernel=3, hidden=64),
     "convnet": partial(networks.convolutional, channels=(16, 32), kernel=5, hidden=512),
     "resnet14": networks.resnet14,

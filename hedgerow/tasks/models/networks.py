@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 Shape = tuple[int, ...]
 
+WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+WORTH_CONVERTING = 8_000_000  # multiplications in one batch
+
 
 def dense(shape: Shape, classes: int, hidden: Sequence[int]) -> nn.Module:
     """Fully connected layers with ReLU between them. The columns of a table are standardised first."""
@@ -77,6 +80,16 @@ class Block(nn.Module):
         return (self.body(x) + self.shortcut(x)).relu_()
 
 
+class Linear(nn.Linear):
+    """Hands large products to oneDNN. Torch's default, MKL, leaves half of an AMD core's AVX-512 idle."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        large = x.numel() * self.out_features >= WORTH_CONVERTING
+        if large and WIDE_VECTORS and x.is_cpu and x.dtype == torch.float32:
+            return nn.functional.linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
+        return nn.functional.linear(x, self.weight, self.bias)
+
+
 def _normed(before: int, after: int, kernel: int, stride: int) -> tuple[nn.Module, nn.Module]:
     return nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(after)
 
@@ -84,8 +97,8 @@ def _normed(before: int, after: int, kernel: int, stride: int) -> tuple[nn.Modul
 def _dense_layers(*widths: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for before, after in pairwise(widths[:-1]):
-        layers += [_he(nn.Linear(before, after)), nn.ReLU()]
-    return [*layers, nn.Linear(*widths[-2:])]
+        layers += [_he(Linear(before, after)), nn.ReLU()]
+    return [*layers, Linear(widths[-2], widths[-1])]
 
 
 def _he(layer: nn.Linear | nn.Conv2d) -> nn.Module:

@@ -55,17 +55,19 @@ class _Table:
     def source(self) -> Source:
         mark = self.data.decimal or self._decimal_mark()
         x = np.empty((len(self.lines), len(self.inputs)), np.float32)
-        labels, groups, lines = [], [], []
+        labels, groups, lines, openings = [], [], [], []
         for position, (line, row) in enumerate(self._rows()):
             labels.append(self._name(line, row, self.label, mark))
             x[position] = self._values(line, row, mark)
             lines.append(line)
+            openings.append(row[0])
             if self.group is not None:
                 groups.append(fold(self._name(line, row, self.group, mark)))
         if not lines:
             raise self._fault(self.start, "no rows follow the header")
-        if fold(labels[-1]) in TOTALS and labels.count(labels[-1]) == 1:
-            raise self._fault(lines[-1], f"{labels[-1]!r} looks like a summary, not a sample; delete the row")
+        for cells in filter(None, (labels, groups, openings)):
+            if fold(last := cells[-1]).rstrip(":") in TOTALS and cells.count(last) == 1:
+                raise self._fault(lines[-1], f"{last!r} looks like a summary, not a sample; delete the row")
         x = pixels(x[: len(lines)]) if len(self.data.shape or ()) > 1 else x[: len(lines)]
         split = Split(x, np.array(labels), str(self.path), np.array(groups) if groups else None, lines)
         return Source(split, features=tuple(self.header[column] for column in self.inputs))
@@ -156,7 +158,7 @@ class _Table:
             )
         if not cell.isalnum() and (value := number(cell, mark)) is not None:
             return f"{value:.15g}"
-        return cell
+        return cell.rstrip(".") or cell
 
     def _fault(self, line: int, why: str) -> SettingError:
         return SettingError(f"{self.path}, line {line}: {why}")
