@@ -8,8 +8,10 @@ Each attack is a file in `catalogue`, and holds only its maths. `clients` and `c
 from typing import Any
 
 from hedgerow.attacks.assignment import assign
-from hedgerow.attacks.base import Attack, ColludingAttack, DataAttack, SoloAttack
-from hedgerow.attacks.knowledge import Trained, View
+from hedgerow.attacks.base import Attack, DataAttack, SoloAttack
+from hedgerow.attacks.collusion import ColludingAttack, Scene
+from hedgerow.attacks.knowledge import Trained
+from hedgerow.attacks.view import View
 from hedgerow.registry import Registry
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "Attack",
     "ColludingAttack",
     "DataAttack",
+    "Scene",
     "SoloAttack",
     "Trained",
     "View",

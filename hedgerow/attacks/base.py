@@ -1,4 +1,4 @@
-"""The options that all attacks share, and the three kinds: on data, on one update, and in coalition."""
+"""The options that all attacks share, and the two kinds that act alone: on data, and on one reply."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from hedgerow import seeds
-from hedgerow.attacks.knowledge import Trained, View
+from hedgerow.attacks.knowledge import Trained
 from hedgerow.attacks.schedule import Rounds, spans
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
@@ -24,7 +24,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class Attack(Options):
-    """Subclass one of the three kinds below and set `name`."""
+    """Subclass `DataAttack`, `SoloAttack` or `ColludingAttack`, and set `name`."""
 
     name: ClassVar[str]
 
@@ -97,11 +97,11 @@ class DataAttack(Attack):
     def poison(self, samples: Samples, rng: np.random.Generator) -> Samples:
         """A poisoned copy of `samples`."""
 
-    def wrap_data(self, dataset: Any, *, node: int = 0, seed: int = 0) -> Samples:
-        """A poisoned copy of any map-style data set of (input, label) pairs."""
+    def wrap_data(self, dataset: Any, *, node: int = 0, seed: int = 0, classes: int | None = None) -> Samples:
+        """A poisoned copy of a map-style set of (input, label) pairs. Give `classes` if it lacks some."""
         from hedgerow.tasks.samples import Samples
 
-        return self.poison(Samples.of(dataset), seeds.generator(seed, "poison", node))
+        return self.poison(Samples.of(dataset, classes), seeds.generator(seed, "poison", node))
 
     def wrap(self, client: NumPyClient, *, node: int = 0, seed: int = 0) -> NumPyClient:
         from hedgerow.attacks.clients import PoisonedClient
@@ -124,15 +124,3 @@ class SoloAttack(Attack):
         from hedgerow.attacks.clients import TamperingClient
 
         return TamperingClient(client, self, self.tamper, node, seed)
-
-
-class ColludingAttack(Attack):
-    """Crafts the updates of a whole coalition, once a round, from the updates that it can see."""
-
-    @property
-    def threat(self) -> str:
-        return "T3" if self.knowledge == "omniscient" else "T4"
-
-    @abstractmethod
-    def craft(self, view: View) -> Array:
-        """The update that every attacker sends, or a row for each."""

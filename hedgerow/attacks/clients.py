@@ -1,5 +1,6 @@
 """The `NumPyClient`s that attacks wrap around honest ones."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,11 @@ from hedgerow.attacks.knowledge import Request, Trained, round_of
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
 
+COALITION = "hedgerow-coalition"
+"""In a config: a `CoalitionGrid` stands between this client and the strategy."""
+MEMBER = "hedgerow-attacker"
+"""In the metrics of a reply to such a config: the attacker's index. That Grid takes it off again."""
+
 Config = dict[str, Any]
 Fit = tuple[list[Array], int, dict[str, Any]]
 
@@ -18,18 +24,23 @@ Fit = tuple[list[Array], int, dict[str, Any]]
 class AttackingClient(NumPyClient):
     """Behaves as `client` does, except when it trains in one of the attack's rounds."""
 
-    def __init__(self, client: NumPyClient, attack: Attack) -> None:
+    def __init__(self, client: NumPyClient, attack: Attack, node: int, seed: int) -> None:
         self.client = client
         self.attack = attack
+        self.node = node
+        self.seed = seed
 
     def fit(self, parameters: list[Array], config: Config) -> Fit:
         if self.attack.rounds is not None and "server-round" not in config:
             raise SettingError(f'{self.attack.name} runs in set rounds, so the config needs "server-round"')
-        fit = self.strike if self.attack.active(round_of(config)) else self.client.fit
-        return fit(parameters, config)
+        if not self.attack.active(round_of(config)):
+            return self.client.fit(parameters, config)
+        arrays, examples, metrics = self.strike(parameters, config)
+        return arrays, examples, {**metrics, MEMBER: self.node} if config.get(COALITION) else metrics
 
+    @abstractmethod
     def strike(self, parameters: list[Array], config: Config) -> Fit:
-        raise NotImplementedError
+        """`fit`, in one of the attack's rounds."""
 
     def train(self, parameters: list[Array], config: Config) -> Fit:
         """The honest result, leaving `parameters` as they were."""
@@ -51,7 +62,7 @@ class PoisonedClient(AttackingClient):
     def __init__(
         self, client: Any, attack: Attack, wrap_data: Callable[..., Any], node: int, seed: int
     ) -> None:
-        super().__init__(client, attack)
+        super().__init__(client, attack, node, seed)
         advice = f'Build the client on attacks.make("{attack.name}").wrap_data(dataset) instead'
         owner = type(client).__name__
         if (dataset := getattr(client, "dataset", None)) is None:
@@ -81,12 +92,11 @@ class TamperingClient(AttackingClient):
         node: int,
         seed: int,
     ) -> None:
-        super().__init__(client, attack)
+        super().__init__(client, attack, node, seed)
         self._tamper = tamper
-        self._stream = (seed, "tamper", node)
 
     def strike(self, parameters: list[Array], config: Config) -> Fit:
         request = Request.of(parameters, config)
         arrays, examples, metrics = self.train(parameters, config)
-        honest = Trained(request, arrays, seeds.generator(*self._stream, request.round))
+        honest = Trained(request, arrays, seeds.generator(self.seed, "tamper", self.node, request.round))
         return self._tamper(honest), examples, metrics

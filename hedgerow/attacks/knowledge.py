@@ -1,8 +1,7 @@
-"""What an attack may know. It is handed one of these and nothing else, which enforces its threat type."""
+"""What a single attacker knows. A coalition's knowledge is a `View`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -51,23 +50,3 @@ class Trained:
     def sending(self, update: Array) -> list[Array]:
         """The reply that carries `update` instead."""
         return self.request.reply(update, self.arrays)
-
-
-@dataclass(frozen=True)
-class View:
-    """What a coalition knows in one round."""
-
-    reference: Vector
-    """The updates that it can see, a row each: the honest nodes' (T1, T3) or its own (T2, T4)."""
-    omniscient: bool
-    attackers: int
-    nodes: int
-    """How many take part in this round, the attackers included."""
-    round: int
-    rng: np.random.Generator
-    memory: dict[str, Array]
-    """The attack's own notes, kept from round to round."""
-
-    @cached_property
-    def mean(self) -> Vector:
-        return self.reference.mean(axis=0)

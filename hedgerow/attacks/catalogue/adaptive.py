@@ -1,0 +1,70 @@
+"""The attack that needs no theory of the rule: it tries things on it."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from hedgerow.attacks.defence import Defence
+from hedgerow.attacks.search import InformedAttack
+from hedgerow.attacks.view import Direction, View
+from hedgerow.errors import PreconditionError, SettingError
+from hedgerow.layout import Array
+
+TRIALS = 18
+STRIDE = 4.0
+FARTHEST = 1000.0
+
+
+class Adaptive(InformedAttack):
+    """Sends the μ + γp that moves the aggregate farthest along p, in 18 trials of whichever rule is in use.
+
+    For each direction p, as long as σ, γ starts at 1 and grows or shrinks fourfold until the harm turns, and
+    is then narrowed by bisection. It grows while the attackers keep half their share of the weight and do
+    more harm than before. Trials see the rule's pre-aggregators, its present state and any disguise.
+    """
+
+    name = "adaptive"
+
+    direction: Direction | None = None
+    """Spends every trial on one direction: "std", "uv" or "sgn". By default it tries all three."""
+
+    @property
+    def needs_spread(self) -> bool:
+        return self.direction == "std"
+
+    def outwit(self, view: View, defence: Defence) -> Array:
+        if defence.name is None:
+            raise SettingError(
+                "adaptive searches against the rule: run the strategy on "
+                "hedgerow.attacks.coalition.CoalitionGrid(grid, assignment, rule=rule)"
+            )
+        names = [self.direction] if self.direction else get_args(Direction)
+        directions = [p for name in names if (p := view.direction(name, view.radius)).any()]
+        try:
+            tried = [
+                (harm, gamma, p)
+                for p in directions
+                for harm, gamma in self._trials(view, defence, p, TRIALS // len(directions))
+            ]
+        except PreconditionError:  # too few rows to simulate this rule
+            tried = [(0, 1.0, p) for p in directions]
+        _, gamma, direction = max(tried, key=lambda trial: trial[0], default=(0, 0.0, view.mean))
+        return view.mean + gamma * direction
+
+    def _trials(self, view: View, defence: Defence, p: Array, count: int) -> Iterator[tuple[float, float]]:
+        """Each trial's harm and γ."""
+        attackers = defence.attackers
+        start = view.own[: len(attackers)] if self.disguise else view.mean
+        gamma, best, low, high = 1.0, -float("inf"), 0.0, 0.0
+        for _ in range(count):
+            verdict = defence.judge(start + gamma * p)
+            harm = float(((verdict.update - view.mean) * p).sum(dtype=float))
+            yield harm, gamma
+            weight = sum(verdict.weights[attacker] for attacker in attackers)
+            heard = weight > 0 and 2 * weight * defence.rows >= len(attackers) * sum(verdict.weights.values())
+            if heard and harm > best:
+                low, best = gamma, harm
+            else:
+                high = gamma
+            if low >= FARTHEST:
+                return
+            gamma = (low * high) ** 0.5 or low * STRIDE or high / STRIDE

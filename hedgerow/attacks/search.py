@@ -1,0 +1,51 @@
+"""What the attacks that search against a rule have in common."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+
+from hedgerow.attacks.collusion import ColludingAttack
+from hedgerow.attacks.defence import Defence
+from hedgerow.attacks.view import View
+from hedgerow.layout import Array
+from hedgerow.rules.kernels import Floats
+
+STEPS = 12
+
+
+class InformedAttack(ColludingAttack):
+    """A colluding attack that knows the rule: T1 or T2."""
+
+    knows_rule: ClassVar[bool] = True
+
+    def craft(self, view: View) -> Array:
+        assert view.defence is not None
+        return self.outwit(view, view.defence)
+
+    @abstractmethod
+    def outwit(self, view: View, defence: Defence) -> Array:
+        """As `craft`, with the `defence` to try things on."""
+
+
+def largest(succeeds: Callable[[float], bool], start: float = 10.0) -> float:
+    """Shejwalkar and Houmansadr's search: the last γ below 2·`start` that succeeded, or 0."""
+    gamma, step, best = start, start / 2, 0.0
+    for _ in range(STEPS):
+        if succeeds(gamma):
+            best, gamma = gamma, gamma + step
+        else:
+            gamma -= step
+        step /= 2
+    return best
+
+
+def with_copies(distances: Floats, to_copy: Floats, copies: int) -> Floats:
+    """Squared `distances`, extended by `copies` of one point whose own are `to_copy`."""
+    rows = len(distances)
+    extended = np.zeros((rows + copies, rows + copies))
+    extended[:rows, :rows] = distances
+    extended[rows:, :rows] = np.maximum(to_copy, 0)
+    extended[:rows, rows:] = extended[rows:, :rows].T
+    return extended
