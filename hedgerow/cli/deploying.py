@@ -29,10 +29,13 @@ def provision(
     loaded = load(scenario, parse_changes(changes))
 
     from hedgerow.kits import KitSet
+    from hedgerow.kits.describing import described
+    from hedgerow.kits.targets import TARGETS
 
-    KitSet.provision(loaded, out)
+    KitSet.provision(described(loaded), out)
     print(f"Copy {out / 'server'} to the machine at {loaded.network.server}, and run `hedgerow server KIT`.")
     print(f"Copy each {out / 'node-N'} to one client, and run `hedgerow client KIT`.")
+    print(f"Give {out / TARGETS} to Prometheus: it lists what to scrape.")
     print(f"Keep {out / 'authority'} to yourself: it can issue certificates.")
 
 

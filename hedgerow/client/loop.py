@@ -5,19 +5,28 @@ from pathlib import Path
 
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
+from prometheus_client import CollectorRegistry
 
 from hedgerow.client.app import client_app
 from hedgerow.client.compute import prepare_torch
 from hedgerow.client.nodes import Nodes
 from hedgerow.kits import Kit
+from hedgerow.monitoring import ClientMetrics, DeviceMetrics, reporting_device, serving
 from hedgerow.network import Uplink
 from hedgerow.network.grid import arrays_of, node_context, restore_arrays
 from hedgerow.record.tensors import read_tensors, write_tensors
+from hedgerow.scenario.sections import NODE_METRICS
 
 log = logging.getLogger(__name__)
 
 
-def run_client(kit: Kit, *, state_file: Path | None = None, nodes: Nodes | None = None) -> None:
+def run_client(
+    kit: Kit,
+    *,
+    state_file: Path | None = None,
+    nodes: Nodes | None = None,
+    default_metrics: str | None = NODE_METRICS,
+) -> None:
     """What the client keeps between rounds goes to `state_file`, by default in its kit."""
     scenario, attack = kit.scenario, kit.manifest.attack
     kit.credentials.check()
@@ -30,8 +39,14 @@ def run_client(kit: Kit, *, state_file: Path | None = None, nodes: Nodes | None 
         log.info("drill: %s runs the attack %s", kit.credentials.name, attack.name)
     if kit.manifest.tapped:
         log.warning("drill: an omniscient attack is shown the updates of %s", kit.credentials.name)
-    app = client_app(lambda _: client, [_keeping(state_file)])
-    Uplink(app, context, scenario.network.server, kit.credentials, patience=scenario.network.patience).run()
+    registry = CollectorRegistry()
+    work, devices = ClientMetrics(registry), DeviceMetrics(registry, kit.credentials.name)
+    app = client_app(lambda _: client, [work.mod, reporting_device(devices.device), _keeping(state_file)])
+    network = scenario.network
+    uplink = Uplink(app, context, network.server, kit.credentials, patience=network.patience)
+    work.connected = lambda: uplink.connected
+    with serving(registry, scenario.monitoring.address, default_metrics):
+        uplink.run()
     log.info("the run is finished")
 
 

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from flwr.client import NumPyClient
 from flwr.serverapp import Grid
+from prometheus_client import CollectorRegistry
 
 from hedgerow import seeds
 from hedgerow.client import client_app
@@ -16,12 +17,14 @@ from hedgerow.client.compute import prepare_torch
 from hedgerow.client.nodes import Nodes
 from hedgerow.experiments.processes import Processes
 from hedgerow.kits import Kit, KitSet
+from hedgerow.monitoring import Monitor, serving
 from hedgerow.names import SERVER, node_name
 from hedgerow.network import LocalGrid
 from hedgerow.record import RunDirectory
 from hedgerow.record.directory import check_usable, is_finished
 from hedgerow.record.reading import read_summary
 from hedgerow.scenario import Scenario
+from hedgerow.scenario.sections import SERVER_METRICS
 from hedgerow.server import Coordinator, Observer, gather, listening
 
 log = logging.getLogger(__name__)
@@ -41,24 +44,38 @@ def run(
     """Run `scenario` on this machine into the run directory `out`, and return its summary."""
     scenario = scenario.model_copy(update={"threads": scenario.threads or 1})
     secret = str(seeds.derive(scenario.seed, "secret"))
+    monitored = _monitored(scenario, lambda: range(scenario.federation.nodes))
     if runtime == "local":
-        return _play(scenario, out, secret, resume, observers, _in_process)
+        return _play(scenario, out, secret, resume, observers, monitored, lambda nodes, _: _in_process(nodes))
     with Processes(scenario.federation.nodes) as processes:
         return _play(
-            scenario, out, secret, resume, observers, lambda _: _on_loopback(scenario, out, processes)
+            scenario,
+            out,
+            secret,
+            resume,
+            observers,
+            monitored,
+            lambda *_: _on_loopback(scenario, out, processes),
         )
 
 
 def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> Summary:
     """Be the server of `kit`, going on with whatever run `out` holds."""
+    roster = kit.roster()
+
+    def enrolled() -> list[int]:
+        roster.refresh()
+        return roster.nodes()
 
     @contextmanager
-    def connect(_: Nodes) -> Iterator[Grid]:
+    def connect(_: Nodes, monitor: Monitor | None) -> Iterator[Grid]:
         with listening(kit) as grid:
-            gather(grid, kit.scenario)
+            with _watching(monitor, grid):
+                gather(grid, kit.scenario)
             yield grid
 
-    return _play(kit.scenario, out, kit.manifest.secret, True, observers, connect)
+    monitored = _monitored(kit.scenario, enrolled, SERVER_METRICS)
+    return _play(kit.scenario, out, kit.manifest.secret, True, observers, monitored, connect)
 
 
 def _play(
@@ -67,7 +84,8 @@ def _play(
     secret: str,
     resume: bool,
     observers: Iterable[Observer],
-    connect: Callable[[Nodes], AbstractContextManager[Grid]],
+    monitored: AbstractContextManager[Monitor | None],
+    connect: Callable[[Nodes, Monitor | None], AbstractContextManager[Grid]],
 ) -> Summary:
     check_usable(out, scenario, resume=resume)
     if is_finished(out, scenario):
@@ -75,9 +93,31 @@ def _play(
         return read_summary(out)
     nodes = Nodes(scenario)
     prepare_torch(scenario.device, scenario.threads)
-    coordinator = Coordinator(nodes, secret)
-    with RunDirectory.open(out, scenario, resume=resume) as directory, connect(nodes) as grid:
-        return coordinator.run(grid, directory, list(observers))
+    coordinator, observers = Coordinator(nodes, secret), list(observers)
+    with monitored as monitor, RunDirectory.open(out, scenario, resume=resume) as directory:
+        if monitor:
+            monitor.rounds.round = directory.round
+            observers.insert(0, lambda line: monitor.observe(line, coordinator.strategy.outcome.reports))
+        with connect(nodes, monitor) as grid, _watching(monitor, grid):
+            return coordinator.run(grid, directory, observers)
+
+
+@contextmanager
+def _monitored(
+    scenario: Scenario, roster: Callable[[], Iterable[int]], default: str | None = None
+) -> Iterator[Monitor | None]:
+    """The server's metrics, if it has an address to serve them on."""
+    if not (scenario.monitoring.address or default):
+        yield None
+        return
+    registry = CollectorRegistry()
+    monitor = Monitor(registry, scenario, SERVER, roster)
+    with serving(registry, scenario.monitoring.address, default):
+        yield monitor
+
+
+def _watching(monitor: Monitor | None, grid: Grid) -> AbstractContextManager[None]:
+    return monitor.watching(grid.get_node_ids) if monitor else nullcontext()
 
 
 @contextmanager

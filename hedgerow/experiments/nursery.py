@@ -49,7 +49,7 @@ def _node(kit: Kit, nodes: Nodes, out: Path) -> None:
     logging.basicConfig(format=f"{name}: %(message)s")
     logging.getLogger("hedgerow.network.uplink").setLevel(logging.ERROR)  # the server speaks for the link
     try:
-        run_client(kit, state_file=out / "nodes" / f"{name}.safetensors", nodes=nodes)
+        run_client(kit, state_file=out / "nodes" / f"{name}.safetensors", nodes=nodes, default_metrics=None)
     except HedgerowError as error:
         sys.exit(f"{name}: {error}")
 

@@ -12,6 +12,7 @@ from hedgerow import scenario as scenarios
 from hedgerow.errors import SettingError
 from hedgerow.files import write_atomically
 from hedgerow.kits.kit import ROSTER, SCENARIO, Kit, Manifest
+from hedgerow.kits.targets import monitoring_of, write_targets
 from hedgerow.names import SERVER, node_index, node_name
 from hedgerow.network.certificates import Authority, Credentials
 from hedgerow.network.roster import Roster
@@ -41,6 +42,7 @@ class KitSet:
         clients = [kits._client(node) for node in range(scenario.federation.nodes)]
         kits._write(SERVER, Manifest(role="server", secret=secret or token_hex()), scenario)
         Roster.create(folder / SERVER / ROSTER, (client.certificate for client in clients))
+        write_targets(scenario, folder)
         return kits
 
     @classmethod
@@ -91,7 +93,10 @@ class KitSet:
             attack=own and own.model_copy(update={"nodes": None}),
             tapped=any(attack.omniscient for attack in full.attack),
         )
-        part = full.model_copy(update={"federation": federation, "defence": None, "attack": ()})
+        monitoring = monitoring_of(full, node_name(node))
+        part = full.model_copy(
+            update={"federation": federation, "monitoring": monitoring, "defence": None, "attack": ()}
+        )
         return self._write(node_name(node), manifest, part)
 
     def _write(self, name: str, manifest: Manifest, scenario: Scenario) -> Credentials:

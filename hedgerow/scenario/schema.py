@@ -18,10 +18,11 @@ from pydantic import (
 
 from hedgerow import attacks, rules
 from hedgerow.errors import PreconditionError, SettingError
+from hedgerow.names import node_index
 from hedgerow.options import Options
 from hedgerow.registry import Registry
 from hedgerow.rules.default import DEFAULT_RULE
-from hedgerow.scenario.sections import Evaluation, Federation, Network
+from hedgerow.scenario.sections import Evaluation, Federation, Monitoring, Network
 from hedgerow.tasks.settings import DataSettings, ModelSettings, TrainingSettings
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class Scenario(Options):
     defence: Defence = Field(default_factory=lambda: rules.make(DEFAULT_RULE))
     attack: tuple[Attack, ...] = ()
     network: Network = Field(default_factory=Network)
+    monitoring: Monitoring = Field(default_factory=Monitoring)
 
     @field_validator("attack", mode="before")
     @classmethod
@@ -92,6 +94,10 @@ class Scenario(Options):
                 raise SettingError(f"{key}: {count} is more than the {nodes} nodes")
         if "root" in self.defence.needs and not self.root_samples:
             raise SettingError(f"federation.root-samples: {self.defence.name} needs at least 1")
+        with _blaming("monitoring.nodes"):
+            for name in self.monitoring.nodes:
+                if node_index(name) >= nodes:
+                    raise SettingError(f"there is no {name} among {nodes} nodes")
         with _blaming("data"):
             self.data.check(nodes)
         with _blaming("defence"):

@@ -8,6 +8,7 @@ from hedgerow.addresses import Address, Host
 from hedgerow.options import Options
 
 MAX_NODES = 100_000
+SERVER_METRICS, NODE_METRICS = "127.0.0.1:9464", "127.0.0.1:9465"
 
 
 class Federation(Options):
@@ -55,3 +56,13 @@ class Network(Options):
     """Once it has a quorum, the seconds that a starting server waits for the other nodes."""
     patience: PositiveFloat = 600.0
     """The seconds that a server waits for a quorum, or a client for its server, before it gives up."""
+
+
+class Monitoring(Options):
+    """Where Prometheus finds /metrics."""
+
+    address: Address | None = None
+    """What the server binds; in a node's kit, what that node binds. By default `run` serves none, and a kit \
+serves on loopback: port 9464 for a server, 9465 for a node, or a free one if that is busy."""
+    nodes: dict[str, Address] = Field(default_factory=dict)
+    """Nodes that Prometheus scrapes directly, each name with its address. The server shows every client."""

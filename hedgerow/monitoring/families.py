@@ -1,0 +1,24 @@
+"""Metric families made from plain numbers. A figure that is not known is left out, and not shown as 0."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+Values = float | Mapping[Any, float] | None
+"""One number, or a number for each value of the labels."""
+
+
+def gauge(name: str, text: str, values: Values, *labels: str) -> Metric:
+    return _filled(GaugeMetricFamily(f"hedgerow_{name}", text, labels=labels), values)
+
+
+def counter(name: str, text: str, values: Values, *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(f"hedgerow_{name}", text, labels=labels), values)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Values) -> Metric:
+    if values is not None:
+        for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+            family.add_metric([key] if isinstance(key, str) else key, value)
+    return family
