@@ -67,7 +67,7 @@ class Plan:
 
 
 def run_name(scenario: Scenario) -> str:
-    """A digest of all that decides a result, so that a run is reused exactly when it would come out the same."""
+    """A digest of the settings that decide a result. A sweep reuses the run that bears it."""
     table = scenario.table()
     for key in ("title", "description", "network", "monitoring"):
         table.pop(key, None)

@@ -9,7 +9,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from hedgerow.errors import SettingError
 from hedgerow.record.reading import read_summary
@@ -18,6 +18,11 @@ FORMAT = 1
 MANIFEST, RUNS = "sweep.json", "runs"
 
 Status = Literal["done", "failed", "inapplicable", "pending"]
+
+
+class Ending(NamedTuple):
+    status: Status
+    error: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,40 @@
+"""The command that crosses a scenario with lists of settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hedgerow.cli.reporting import report
+from hedgerow.cli.terminal import Changes, parse_changes
+from hedgerow.errors import HedgerowError
+
+app = typer.Typer()
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="SWEEP", help="The sweep file.")],
+    out: Annotated[Path, typer.Option(help="The sweep directory. The runs that it holds are reused.")],
+    changes: Changes = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="Runs at a time. By default one for each core.")
+    ] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+) -> None:
+    """Run a scenario once for each combination of rules, attacks or any other settings."""
+    from hedgerow.experiments.sweep import planning
+
+    plan = planning.load(file, parse_changes(changes))
+
+    from hedgerow.cli.sweep_progress import conclusion, watching
+    from hedgerow.experiments.sweep import cluster, crew, running
+
+    with watching() as watcher:
+        done = running.sweep(
+            plan, out, lambda: cluster.RayCrew(ray, jobs) if ray else crew.LocalCrew(jobs), watcher
+        )
+    print(conclusion(done))
+    report(out)
+    if failed := done.counts()["failed"]:
+        raise HedgerowError(f"{failed} of {len(done.cells)} cells failed; the same command tries them again")

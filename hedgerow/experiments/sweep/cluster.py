@@ -1,0 +1,67 @@
+"""Plays a sweep's runs on a Ray cluster, whose machines need Hedgerow and the data but no shared disk."""
+
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+from typing import Any
+
+from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.experiments.sweep.crew import ONE_THREAD
+from hedgerow.experiments.sweep.reading import Ending
+from hedgerow.files import write_atomically
+from hedgerow.record.reading import CHECKPOINT, MODEL, ROUNDS, SCENARIO, SUMMARY
+from hedgerow.scenario import Scenario
+
+FILES = (SUMMARY, SCENARIO, ROUNDS, CHECKPOINT, MODEL)
+POLL_SECONDS = 0.5
+
+
+class RayCrew:
+    """Each run is one Ray task. Its files come back when it ends, so one that is cut short starts again."""
+
+    def __init__(self, address: str, size: int | None = None) -> None:
+        if not find_spec("ray"):
+            raise SettingError("--ray needs Ray: pip install 'hedgerow[ray]'")
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        import ray
+
+        try:
+            ray.init(address, runtime_env={"env_vars": ONE_THREAD}, logging_level="error")
+        except (ConnectionError, ValueError) as error:
+            raise HedgerowError(f"cannot reach a Ray cluster at {address}: {error}") from None
+        resources = ray.cluster_resources()
+        self.size = size or max(int(resources.get("CPU", 1)), 1)
+        self._gpus = resources.get("GPU", 0)
+        self._dismissed = Event()
+
+    def play(self, scenario: Scenario, out: Path, on_round: Callable[[int], None]) -> Ending:
+        import ray
+
+        if scenario.device != "cpu" and not self._gpus:
+            return Ending("failed", f'device: the cluster has no GPU, so "{scenario.device}" cannot be used')
+        task = ray.remote(_play).options(num_cpus=1, num_gpus=int(scenario.device != "cpu"))
+        promise = task.remote(scenario.table())
+        while not ray.wait([promise], timeout=POLL_SECONDS)[0]:
+            if self._dismissed.is_set():
+                return Ending("pending")  # Ray ends a job's tasks when its driver leaves
+        try:
+            ending, files = ray.get(promise)
+        except ray.exceptions.RayError as error:
+            return Ending("failed", str(error).strip().splitlines()[-1])
+        for name in filter(files.__contains__, FILES):
+            write_atomically(out / name, files[name])
+        return ending
+
+    def dismiss(self) -> None:
+        self._dismissed.set()
+
+
+def _play(table: dict[str, Any]) -> tuple[Ending, dict[str, bytes]]:
+    from hedgerow.experiments.sweep.worker import play
+
+    with TemporaryDirectory(prefix="hedgerow-") as folder:
+        ending = play(table, Path(folder))
+        return ending, {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name in FILES}

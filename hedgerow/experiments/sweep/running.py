@@ -1,0 +1,85 @@
+"""Plays whatever a sweep directory lacks of a plan."""
+
+import json
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from filelock import FileLock, Timeout
+
+from hedgerow.errors import SettingError
+from hedgerow.experiments.sweep.crew import Crew
+from hedgerow.experiments.sweep.planning import Plan
+from hedgerow.experiments.sweep.reading import (
+    MANIFEST,
+    RUNS,
+    Cell,
+    Sweep,
+    ending_of,
+    is_sweep,
+    read_cell,
+    read_sweep,
+)
+from hedgerow.files import write_atomically
+from hedgerow.scenario import Scenario
+
+
+class Watcher(Protocol):
+    """Is told of a sweep's progress."""
+
+    def begin(self, waiting: dict[str, Scenario], reused: int) -> None:
+        """`waiting` are the runs to play, by name, and `reused` counts those that were done before."""
+
+    def advance(self, run: str, round: int) -> None:
+        """Called from any thread."""
+
+    def end(self, run: str, cell: Cell) -> None: ...
+
+
+def sweep(plan: Plan, out: Path, hire: Callable[[], Crew], watcher: Watcher) -> Sweep:
+    """Keep the runs in `out` that are done, resume those cut short, and try those that failed again."""
+    runs = plan.runs()
+    with _opened(out):
+        write_atomically(out / MANIFEST, json.dumps(plan.manifest()).encode())
+        waiting = {name: runs[name] for name in runs if read_cell({}, out / RUNS / name).status != "done"}
+        for name in waiting:
+            ending_of(out / RUNS / name).unlink(missing_ok=True)
+        watcher.begin(waiting, len(runs) - len(waiting))
+        if waiting:
+            _play(waiting, out.absolute() / RUNS, hire(), watcher)
+        return read_sweep(out)
+
+
+def _play(waiting: dict[str, Scenario], folder: Path, crew: Crew, watcher: Watcher) -> None:
+    with ThreadPoolExecutor(crew.size) as threads:
+        try:
+            names = {
+                threads.submit(crew.play, scenario, folder / name, partial(watcher.advance, name)): name
+                for name, scenario in waiting.items()
+            }
+            for future in as_completed(names):
+                run = folder / names[future]
+                write_atomically(ending_of(run), json.dumps(future.result()._asdict()).encode())
+                watcher.end(run.name, read_cell({}, run))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            crew.dismiss()
+
+
+@contextmanager
+def _opened(out: Path) -> Iterator[None]:
+    if is_sweep(out):
+        read_sweep(out)
+    elif out.exists() and (not out.is_dir() or any(not path.name.startswith(".") for path in out.iterdir())):
+        raise SettingError(f"{out} holds other files; choose a new or empty folder")
+    try:
+        lock = FileLock(out / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise SettingError(f"{out} is in use by another sweep") from None
+    except OSError as error:
+        raise SettingError(f"cannot write to {out}: {error.strerror}") from None
+    with lock:
+        yield
