@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from contextlib import suppress
 
 from hedgerow import addresses
 from hedgerow.errors import HedgerowError
@@ -26,7 +27,7 @@ def check_connection(address: str, credentials: Credentials, expect: str | None 
     tls.set_alpn_protocols(["h2"])
     try:
         with socket.create_connection((host, port), timeout=3) as plain:
-            tls.wrap_socket(plain, server_hostname=expect or host).close()
+            secure = tls.wrap_socket(plain, server_hostname=expect or host)
     except ssl.SSLCertVerificationError as error:
         raise HedgerowError(f"the certificate at {address} {_fault(error, expect or host)}") from None
     except ssl.SSLError as error:
@@ -41,6 +42,13 @@ def check_connection(address: str, credentials: Credentials, expect: str | None 
         raise UnreachableError(
             f"{address} does not answer ({error}); check the address and firewalls"
         ) from None
+    # TLS 1.3 judges a client's certificate after the handshake. A gRPC server that accepts it speaks first.
+    with secure, suppress(OSError):
+        if secure.recv(1):
+            return
+    raise UnreachableError(
+        f"{address} does not accept the certificate of {credentials.name}; check the clock on that machine"
+    )
 
 
 def _fault(error: ssl.SSLCertVerificationError, name: str) -> str:
@@ -49,5 +57,5 @@ def _fault(error: ssl.SSLCertVerificationError, name: str) -> str:
     if error.verify_code == _EXPIRED:
         return "has expired; check this machine's clock, or issue a new one with `hedgerow kits renew`"
     if error.verify_code in (_WRONG_NAME, _WRONG_IP):
-        return f"does not hold the name {name}; connect by a name that it holds, or add this one to network.names"
+        return f"does not hold the name {name}; use a name that it holds, or add this to network.names"
     return f"is not from this kit's CA ({error.verify_message}); it belongs to another federation"

@@ -1,22 +1,21 @@
-"""The accepting end of one node's stream. Everything here runs on the Grid's event loop."""
+"""The accepting end of one node's stream. Everything here runs on the Grids' event loop."""
 
 import asyncio
-from collections.abc import Callable
+import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from queue import SimpleQueue
 
 import grpc
 from cryptography import x509
 from flwr.app import Message
 
 from hedgerow.network import flower, wire
-from hedgerow.network.grid import failure
+from hedgerow.network.batch import Request, Turn
 from hedgerow.network.wire import Signal
 
+log = logging.getLogger(__name__)
+
 PROBE_SECONDS = 3.0
-QUEUE_SECONDS = 2.0
-"""The longest that a large reply waits for its turn. A slow or frozen sender so delays no one for long."""
 
 
 @dataclass
@@ -35,75 +34,60 @@ class Traffic:
         return taken
 
 
-@dataclass
-class Delivery:
-    """A reply, and what to call once it has been dealt with."""
-
-    reply: Message
-    release: Callable[[], object] | None = None
-
-
-@dataclass
-class Request:
-    """A message that awaits its reply. It is `overdue` once no one is waiting."""
-
-    message: Message
-    serial: int
-    frames: list[bytes]
-    reply_limit: int
-    inbox: SimpleQueue[Delivery]
-    overdue: bool = False
-
-    def fail(self, code: int, reason: str) -> None:
-        self.inbox.put(Delivery(failure(self.message, code, reason)))
-
-
 class Link:
-    """Sends a node its requests, and takes from it one reply to each and nothing else."""
+    """Sends a node up to `window` requests at a time, and takes from it one reply to each and nothing else.
+
+    Whatever a node does, it ties up the arrays of at most one overdue request and one reply.
+    """
 
     def __init__(
-        self,
-        call: grpc.aio.ServicerContext,
-        certificate: x509.Certificate,
-        traffic: Traffic,
-        turns: asyncio.Semaphore,
+        self, call: grpc.aio.ServicerContext, certificate: x509.Certificate, traffic: Traffic, window: int
     ) -> None:
         self.certificate = certificate
         self._call = call
         self._traffic = traffic
-        self._turns = turns
-        self._requests: dict[int, Request] = {}
-        self._outbox: asyncio.Queue[list[bytes]] = asyncio.Queue()
-        self._heard = asyncio.Event()
+        self._window = window
+        self._signals = [Signal.WELCOME]
+        self._waiting: list[Request] = []
+        self._asked: dict[int, Request] = {}
+        self._pings = 0
+        self._stirred, self._heard = asyncio.Event(), asyncio.Event()
         self._ending: asyncio.Future[Exception | None] = asyncio.Future()
 
     @property
     def late(self) -> bool:
         """Whether the node is still busy with a request that has passed its deadline."""
-        return any(request.overdue for request in self._requests.values())
+        return any(request.batch.over for request in self._asked.values())
+
+    @property
+    def ended(self) -> bool:
+        return self._ending.done()
 
     def send(self, request: Request) -> None:
-        self._requests[request.serial] = request
-        self._outbox.put_nowait(request.frames)
-        self._traffic.messages_sent += 1
+        self._waiting.append(request)
+        self._stirred.set()
+
+    def forget_overdue(self) -> None:
+        self._waiting = [request for request in self._waiting if not request.batch.over]
 
     def signal(self, signal: Signal) -> None:
-        self._outbox.put_nowait([signal.value])
+        if signal not in self._signals:
+            self._signals.append(signal)
+            self._stirred.set()
 
     async def responds(self) -> bool:
         self._heard.clear()
         self.signal(Signal.PING)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._heard.wait(), PROBE_SECONDS)
-        return self._heard.is_set()
+        return self._heard.is_set() and not self.ended
 
     def end(self, cause: Exception | None = None) -> None:
-        if not self._ending.done():
+        if not self.ended:
             self._ending.set_result(cause)
 
     async def serve(self) -> Exception | None:
         """Run until the stream ends, and return the cause if it was not an ordinary close."""
-        self.signal(Signal.WELCOME)
         tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
         for task in tasks:
             task.add_done_callback(self._task_ended)
@@ -112,18 +96,38 @@ class Link:
         finally:
             for task in tasks:
                 task.cancel()
-            for request in self._requests.values():
+            for request in (*self._asked.values(), *self._waiting):
                 request.fail(flower.NODE_GONE, "the connection was lost")
+            self._asked, self._waiting = {}, []
+            self._heard.set()
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
+        log.debug("a stream ended", exc_info=error)
         self.end(error if isinstance(error, wire.WireError) else None)
 
     async def _write(self) -> None:
         while True:
-            for frame in await self._outbox.get():
-                await self._call.write(frame)
-                self._traffic.bytes_sent += len(frame)
+            if self._signals:
+                self._pings += (signal := self._signals.pop(0)) is Signal.PING
+                await self._put([signal.value])
+            elif self._waiting and len(self._asked) < self._window:
+                await self._ask(self._waiting.pop(0))
+            else:
+                self._stirred.clear()
+                await self._stirred.wait()
+
+    async def _ask(self, request: Request) -> None:
+        self._asked[request.serial] = request
+        self._traffic.messages_sent += 1
+        await self._put(request.frames)
+        request.frames = []
+        request.written.set()
+
+    async def _put(self, frames: list[bytes]) -> None:
+        for frame in frames:
+            self._traffic.bytes_sent += len(frame)
+            await self._call.write(frame)
 
     async def _frame(self) -> bytes:
         if (frame := await self._call.read()) is grpc.aio.EOF:
@@ -134,43 +138,33 @@ class Link:
 
     async def _read(self) -> None:
         while True:
-            if (frame := await self._frame()) == Signal.PONG:
-                continue
-            incoming = wire.Incoming(frame)
-            if (request := self._requests.get(incoming.serial)) is None:
-                raise wire.WireError("it replied to nothing, or replied twice")
-            try:
-                await self._receive(incoming, request)
-            except wire.WireError as error:
-                self._requests.pop(incoming.serial).fail(flower.BAD_REPLY, str(error))
-                raise
-            del self._requests[incoming.serial], request
+            await self._take(await self._frame())
+
+    async def _take(self, frame: bytes) -> None:
+        if frame == Signal.PONG and self._pings:
+            self._pings -= 1
+            return
+        incoming = wire.Incoming(frame)
+        if (request := self._asked.get(incoming.serial)) is None:
+            raise wire.WireError("it replied to nothing, or replied twice")
+        try:
+            incoming.check_size(request.reply_limit)
+            await request.written.wait()  # a node that answers without reading stays late
+            await self._receive(incoming, request)
+        except wire.WireError as error:
+            self._asked.pop(request.serial).fail(flower.BAD_REPLY, str(error))
+            raise
 
     async def _receive(self, incoming: wire.Incoming, request: Request) -> None:
-        if incoming.size > request.reply_limit:
-            raise wire.WireError(
-                f"its reply of {incoming.size:,} bytes is over the limit of {request.reply_limit:,}"
-            )
-        release = await self._take_turn() if incoming.size > 4 * wire.FRAME else None
-        try:
+        batch = request.batch
+        async with Turn(batch, incoming.size) as turn:
             while incoming.missing:
-                frame = await self._frame()
-                (incoming.skip if request.overdue else incoming.feed)(frame)
+                (incoming.skip if batch.over else incoming.feed)(await turn.pace(self._frame()))
             self._traffic.messages_received += 1
-            if not request.overdue:
+            sent = None if batch.over else incoming.message()
+            del self._asked[request.serial]
+            self._stirred.set()
+            if sent is not None:
                 # Only the body is taken on trust: the sender and the round come from the request.
-                sent = incoming.message()
                 body = sent.content if sent.has_content() else sent.error
-                request.inbox.put(Delivery(Message(body, reply_to=request.message), release))
-                release = None
-        finally:
-            if release:
-                release()
-
-    async def _take_turn(self) -> Callable[[], None] | None:
-        try:
-            async with asyncio.timeout(QUEUE_SECONDS):
-                await self._turns.acquire()
-        except TimeoutError:
-            return None
-        return self._turns.release
+                turn.deliver(Message(body, reply_to=request.message))

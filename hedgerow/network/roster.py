@@ -22,8 +22,8 @@ class Roster:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._stamp = _stamp(path)
         self._serials = self._read()
-        self._stamp = path.stat().st_mtime_ns
 
     @classmethod
     def create(cls, path: Path, certificates: Iterable[x509.Certificate]) -> Self:
@@ -56,14 +56,15 @@ class Roster:
 
     def refresh(self) -> bool:
         """Read the file again if it has changed, and say whether it had. A damaged file changes nothing."""
+        stamp, self._stamp = self._stamp, _stamp(self.path)
+        if stamp == self._stamp:
+            return False
         try:
-            stamp, self._stamp = self._stamp, self.path.stat().st_mtime_ns
-            if changed := stamp != self._stamp:
-                self._serials = self._read()
-        except (OSError, SettingError) as error:
+            self._serials = self._read()
+        except SettingError as error:
             log.warning("keeping the previous roster: %s", error)
             return False
-        return changed
+        return True
 
     def _read(self) -> dict[str, list[str]]:
         try:
@@ -75,6 +76,15 @@ class Roster:
                 f"{self.path} is missing or damaged; copy it again from where you provisioned"
             ) from None
         return serials
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """More than the time, which a copy may preserve, and which two quick writes may share."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _serial(certificate: x509.Certificate) -> str:

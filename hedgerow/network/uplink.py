@@ -3,35 +3,22 @@
 import logging
 import random
 import time
-from collections.abc import Iterator
-from queue import SimpleQueue
-from threading import Event, Thread
+from threading import Event, Semaphore, Thread
 
 import grpc
-from flwr.app import Context, Error, Message
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from hedgerow.errors import HedgerowError
-from hedgerow.network import flower, wire
+from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.network import wire
 from hedgerow.network.certificates import Credentials
 from hedgerow.network.diagnosis import UnreachableError, check_connection
 from hedgerow.network.grid import answer
-from hedgerow.network.wire import Signal
+from hedgerow.network.stream import Stream, dial
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY, LAST_RETRY, REMINDER = 0.1, 3.0, 60.0
-_OPTIONS = {
-    "grpc.max_receive_message_length": wire.FRAME,
-    "grpc.keepalive_time_ms": 2_000,  # keeps a NAT's entry alive however long training takes
-    "grpc.keepalive_timeout_ms": 30_000,
-    "grpc.keepalive_permit_without_calls": 1,
-    "grpc.http2.max_pings_without_data": 0,
-    "grpc.min_reconnect_backoff_ms": 5_000,  # despite its name, how long a connection attempt may take
-    "grpc.use_local_subchannel_pool": 1,
-    "grpc.enable_http_proxy": 0,
-    "grpc.enable_retries": 0,  # retries would keep a copy of what was sent
-}
 
 
 class Uplink:
@@ -39,6 +26,9 @@ class Uplink:
 
     It gives up after `patience` seconds without a connection, and at once for a cause that waiting cannot
     mend. The Grid's certificate must hold the name `expect`, which is by default the address's host.
+
+    It answers on the thread that calls `run`, or with several `workers`, that many requests at once on other
+    threads. A request whose arrays exceed `request_limit` bytes ends the connection before it is buffered.
     """
 
     def __init__(
@@ -50,23 +40,34 @@ class Uplink:
         *,
         patience: float = 600.0,
         expect: str | None = None,
+        workers: int = 1,
+        request_limit: int | None = None,
     ) -> None:
+        if not 1 <= workers <= wire.MAX_WINDOW:
+            raise SettingError(f"workers must be from 1 to {wire.MAX_WINDOW}, not {workers}")
         self.address = address
-        self.connected = False
         self._app = app
         self._context = context
         self._credentials = credentials
         self._patience = patience
         self._expect = expect
+        self._workers = workers
+        self._idle = Semaphore(workers)
+        self._request_limit = request_limit
         self._stopped = Event()
-        self._stream: _Stream | None = None
+        self._stream: Stream | None = None
+
+    @property
+    def connected(self) -> bool:
+        return (stream := self._stream) is not None and stream.welcomed and not stream.ended
 
     def run(self) -> None:
         """Return when the Grid says that the run is finished, or after `stop`."""
         self._credentials.check()
         since, delay, told, told_at = time.monotonic(), FIRST_RETRY, "", 0.0
         while not self._stopped.is_set():
-            stream = self._stream = _Stream(self.address, self._credentials, self._expect)
+            channel = dial(self.address, self._credentials, self._expect)
+            stream = self._stream = Stream(channel, self._workers, self._request_limit)
             self._serve(stream)
             if stream.finished or self._stopped.is_set():
                 return
@@ -87,20 +88,30 @@ class Uplink:
         if self._stream:
             self._stream.close()
 
-    def _serve(self, stream: "_Stream") -> None:
+    def _serve(self, stream: Stream) -> None:
         try:
             if self._stopped.is_set() or not stream.open():
                 return
-            self.connected = True
             log.info("%s is connected to %s", self._credentials.name, self.address)
             for serial, request in iter(stream.inbox.get, None):
-                stream.send(serial, answer(self._app, request, self._context))
+                while not self._idle.acquire(timeout=FIRST_RETRY):  # busy for an earlier connection
+                    if stream.ended:
+                        return
+                if self._workers == 1:
+                    self._answer(stream, serial, request)
+                else:
+                    Thread(target=self._answer, args=(stream, serial, request), daemon=True).start()
                 del request
         finally:
-            self.connected = False
             stream.close()
 
-    def _cause(self, stream: "_Stream") -> str:
+    def _answer(self, stream: Stream, serial: int, request: Message) -> None:
+        try:
+            stream.send(serial, answer(self._app, request, self._context))
+        finally:
+            self._idle.release()
+
+    def _cause(self, stream: Stream) -> str:
         """Why `stream` ended. Raises if trying again cannot help."""
         if stream.code == grpc.StatusCode.PERMISSION_DENIED:
             raise HedgerowError(f"{self.address} refused this node: {stream.details}")
@@ -110,71 +121,6 @@ class Uplink:
             check_connection(self.address, self._credentials, self._expect)
         except UnreachableError as error:
             return str(error)
-        return f"{self.address} closed the connection; if this goes on, check the clock on that machine"
-
-
-class _Stream:
-    """One connection. Its own thread reads, so that pings are answered while the app trains."""
-
-    def __init__(self, address: str, credentials: Credentials, expect: str | None) -> None:
-        self.inbox: SimpleQueue[tuple[int, Message] | None] = SimpleQueue()
-        self.welcomed = self.finished = False
-        self.code: grpc.StatusCode | None = None
-        self.details = "it was closed"
-        self._outbox: SimpleQueue[tuple[bytes, Message | None] | None] = SimpleQueue()
-        self._settled = Event()
-        files = (credentials.authority_file, credentials.key_file, credentials.certificate_file)
-        tls = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
-        options = _OPTIONS | ({"grpc.ssl_target_name_override": expect} if expect else {})
-        self._channel = grpc.secure_channel(address, tls, list(options.items()))
-        join = self._channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")
-        self._call = join(self._frames(), metadata=[(wire.VERSION_KEY, wire.VERSION)])
-
-    def open(self) -> bool:
-        Thread(target=self._read, name="uplink", daemon=True).start()
-        self._settled.wait()
-        return self.welcomed
-
-    def send(self, serial: int, reply: Message) -> None:
-        try:
-            head = wire.head_frame(reply, serial)
-        except (wire.WireError, ValueError, OverflowError) as error:
-            log.error("cannot send a reply: %s", error)
-            reply = flower.restamp(reply, Error(flower.APP_FAILED, str(error)))
-            head = wire.head_frame(reply, serial)
-        self._outbox.put((head, reply))
-
-    def close(self) -> None:
-        self._outbox.put(None)
-        self._channel.close()
-
-    def _frames(self) -> Iterator[bytes]:
-        for head, message in iter(self._outbox.get, None):
-            yield head
-            if message:
-                yield from wire.body_frames(message)
-            del message
-
-    def _read(self) -> None:
-        try:
-            for frame in self._call:
-                if frame == Signal.WELCOME:
-                    self.welcomed = True
-                    self._settled.set()
-                elif frame == Signal.PING:
-                    self._outbox.put((Signal.PONG.value, None))
-                elif frame == Signal.FINISHED:
-                    self.finished = True
-                    self.close()
-                else:
-                    incoming = wire.Incoming(frame)
-                    while incoming.missing:
-                        incoming.feed(next(self._call, b""))
-                    self.inbox.put((incoming.serial, incoming.message()))
-        except grpc.RpcError as error:
-            self.code, self.details = error.code(), error.details()
-        except wire.WireError as error:
-            self.details = str(error)
-        finally:
-            self.inbox.put(None)
-            self._settled.set()
+        if stream.code == grpc.StatusCode.UNAVAILABLE:
+            return f"{self.address} was not ready"
+        return f"{self.address} did not let this node in ({stream.details})"

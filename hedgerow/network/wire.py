@@ -9,18 +9,30 @@ byte is a signal.
 import struct
 from collections.abc import Iterator
 from enum import Enum
+from io import BytesIO
 
-from flwr.app import Array, ArrayRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, Message, Metadata, RecordDict
 
 from hedgerow.errors import HedgerowError
 from hedgerow.network import flower
 
 VERSION = "1"
-VERSION_KEY = "hedgerow-protocol"
+VERSION_KEY, WINDOW_KEY = "hedgerow-protocol", "hedgerow-window"
 SERVICE, METHOD = "hedgerow.Grid", "Join"
 FRAME = 1 << 20
+MAX_WINDOW = 64
+"""The most requests that a node may offer to take at one time."""
+
+CHANNEL_OPTIONS: dict[str, int | str] = {
+    "grpc.max_receive_message_length": FRAME,
+    "grpc.compression_enabled_algorithms_bitset": 1,  # none, since a small frame could inflate to a huge one
+    "grpc.keepalive_timeout_ms": 30_000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
+}
 
 _PREFIX = struct.Struct("<QI")  # serial number, number of arrays
+_TRUSTED = 64 * FRAME  # the most that is set aside for bytes that have yet to come
 
 
 class Signal(bytes, Enum):
@@ -34,13 +46,19 @@ class WireError(HedgerowError):
     """A message does not fit the wire format."""
 
 
-def head_frame(message: Message, serial: int) -> bytes:
+def outline(message: Message) -> bytes:
+    """The part of a head that does not depend on the addressee."""
     sizes = [len(array.data) for array in _arrays(message)]
-    if sizes:
-        message = flower.restamp(message, _hollow(message.content))
-    frame = (
-        _PREFIX.pack(serial, len(sizes)) + struct.pack(f"<{len(sizes)}Q", *sizes) + flower.to_bytes(message)
-    )
+    body = _hollow(message.content) if message.has_content() else message.error
+    blank = Metadata(0, "", 0, 0, "", "", 0.0, 0.0, message.metadata.message_type)
+    unaddressed = Message(body, metadata=blank)  # type: ignore[call-overload]
+    return struct.pack(f"<I{len(sizes)}Q", len(sizes), *sizes) + flower.to_bytes(unaddressed)
+
+
+def head_frame(message: Message, serial: int, ready: bytes | None = None) -> bytes:
+    """`ready` is the message's `outline`, if that is at hand. Protobufs set end to end read as one."""
+    envelope = flower.restamp(message, RecordDict() if message.has_content() else message.error)
+    frame = struct.pack("<Q", serial) + (ready or outline(message)) + flower.to_bytes(envelope)
     if len(frame) > FRAME:
         raise WireError(f"a message holds {len(frame):,} bytes outside its arrays; the limit is {FRAME:,}")
     return frame
@@ -74,8 +92,11 @@ class Incoming:
         self._skeleton = head[_PREFIX.size + 8 * count :]
         self._sizes: tuple[int, ...] = sizes
         self._done: list[bytes] = []
-        self._pieces: list[memoryview] = []
-        self._held = 0
+        self._array: BytesIO | None = None
+
+    def check_size(self, limit: int | None) -> None:
+        if limit is not None and self.size > limit:
+            raise WireError(f"its message of {self.size:,} bytes is over the limit of {limit:,}")
 
     def skip(self, frame: bytes) -> None:
         """Pass over a body frame without keeping it."""
@@ -87,13 +108,13 @@ class Incoming:
         self.skip(frame)
         rest = memoryview(frame)
         while rest:
-            wanted = self._sizes[len(self._done)] - self._held
-            self._pieces.append(rest[:wanted])
-            self._held += len(self._pieces[-1])
-            if len(rest) >= wanted:
-                self._done.append(b"".join(self._pieces))
-                self._pieces, self._held = [], 0
-            rest = rest[wanted:]
+            size = self._sizes[len(self._done)]
+            # A BytesIO fills the bytes that it is given in place, and hands them back without a copy.
+            array = self._array = self._array or BytesIO(bytes(min(size, _TRUSTED)))
+            rest = rest[array.write(rest[: size - array.tell()]) :]
+            if array.tell() == size:
+                self._done.append(array.getvalue())
+                self._array = None
 
     def message(self) -> Message:
         """The whole message. This hands over the bytes, so it can be called once."""

@@ -1,0 +1,152 @@
+"""The gRPC server, which decides who is let in and keeps a link per node. It runs on the Grids' event loop."""
+
+import asyncio
+import logging
+import math
+import sys
+import time
+from collections import Counter, defaultdict
+
+import grpc
+from cryptography import x509
+
+from hedgerow.errors import HedgerowError
+from hedgerow.names import node_name
+from hedgerow.network import wire
+from hedgerow.network.certificates import Credentials, name_of
+from hedgerow.network.link import Link, Traffic
+from hedgerow.network.roster import Roster
+
+log = logging.getLogger(__name__)
+
+MAX_STREAMS = 4
+"""One name's open streams: its link, those that ask to succeed it, and those that are slow to close."""
+
+ROSTER_SECONDS, FAREWELL_SECONDS, QUIET_SECONDS = 1.0, 5.0, 10.0
+
+_WINDOWS = {str(window): window for window in range(1, wire.MAX_WINDOW + 1)}
+_OPTIONS = wire.CHANNEL_OPTIONS | {
+    "grpc.so_reuseport": 0,  # or a second server would silently share the port
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.http2.max_ping_strikes": 0,
+    "grpc.max_concurrent_streams": 1,
+    "grpc.max_connection_idle_ms": 10_000,  # a connection with no stream
+}
+
+
+class Gate:
+    def __init__(self, roster: Roster) -> None:
+        self.links: dict[int, Link] = {}
+        self.traffic: defaultdict[int, Traffic] = defaultdict(Traffic)
+        self._roster = roster
+        self._streams: Counter[str] = Counter()
+        self._told: dict[tuple[str, str], float] = {}
+        self._seen: set[int] = set()
+        self._closing = False
+
+    async def open(self, address: str, credentials: Credentials) -> int:
+        """Listen on `address`, and return the port."""
+        _allow_files(MAX_STREAMS * len(self._roster.names()) + 1024)
+        self._server = grpc.aio.server(options=list(_OPTIONS.items()))
+        methods = {wire.METHOD: grpc.stream_stream_rpc_method_handler(self._join)}
+        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(wire.SERVICE, methods)])
+        identity = (credentials.key_file.read_bytes(), credentials.certificate_file.read_bytes())
+        tls = grpc.ssl_server_credentials([identity], credentials.authority_file.read_bytes(), True)
+        try:
+            port = self._server.add_secure_port(address, tls)
+        except RuntimeError:
+            raise HedgerowError(
+                f"cannot listen on {address}: the port is in use, or the address is not this machine's"
+            ) from None
+        await self._server.start()
+        self._watcher = asyncio.create_task(self._watch_roster())
+        return port
+
+    async def close(self, finished: bool) -> None:
+        self._closing = True
+        self._watcher.cancel()
+        if finished:
+            for link in self.links.values():
+                link.signal(wire.Signal.FINISHED)
+        await self._server.stop(grace=FAREWELL_SECONDS if finished else None)
+
+    def available(self) -> list[int]:
+        self._enforce_roster()
+        return sorted(node for node, link in self.links.items() if not (link.late or link.ended))
+
+    async def _watch_roster(self) -> None:
+        while True:
+            await asyncio.sleep(ROSTER_SECONDS)
+            self._enforce_roster()
+
+    def _enforce_roster(self) -> None:
+        if self._roster.refresh():
+            for link in self.links.values():
+                try:
+                    self._roster.admit(link.certificate)
+                except HedgerowError as error:
+                    link.end(error)
+
+    async def _join(self, _: object, call: grpc.aio.ServicerContext) -> None:
+        certificate = x509.load_pem_x509_certificate(call.auth_context()["x509_pem_cert"][0])
+        name, said = name_of(certificate), dict(call.invocation_metadata())
+        self._streams[name] += 1
+        try:
+            if self._streams[name] > MAX_STREAMS:
+                await call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{name} has too many streams open")
+            try:
+                node = await self._admit(certificate, said.get(wire.VERSION_KEY))
+            except HedgerowError as error:
+                self._tell(logging.WARNING, "refused %s: %s", name, error)
+                await call.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+            link = Link(call, certificate, self.traffic[node], _WINDOWS.get(said.get(wire.WINDOW_KEY, ""), 1))
+            if cause := await self._serve(node, link):
+                self._tell(logging.WARNING, "dropped %s: %s", name, cause)
+                await call.abort(grpc.StatusCode.ABORTED, str(cause))
+        finally:
+            self._streams[name] -= 1
+
+    async def _admit(self, certificate: x509.Certificate, version: object) -> int:
+        while True:
+            self._enforce_roster()
+            node = self._roster.admit(certificate)
+            if version != wire.VERSION:
+                raise HedgerowError(
+                    f"it speaks protocol {version!s:.9}, not {wire.VERSION}; match the releases"
+                )
+            if (old := self.links.get(node)) is None or old.ended:
+                return node
+            # A machine that lost power leaves a stream that looks open, so ask before refusing its successor.
+            if await old.responds():
+                raise HedgerowError(f"{node_name(node)} is already connected; each machine needs its own kit")
+            old.end()
+
+    async def _serve(self, node: int, link: Link) -> Exception | None:
+        self.links[node], cause = link, None
+        if node in self._seen:
+            self._tell(logging.INFO, "%s is connected again", node_name(node))
+        self._seen.add(node)
+        try:
+            cause = await link.serve()
+        finally:
+            if self.links.get(node) is link:
+                del self.links[node]
+            if not (cause or self._closing):
+                self._tell(logging.INFO, "%s is disconnected", node_name(node))
+        return cause
+
+    def _tell(self, level: int, text: str, name: str, *details: object) -> None:
+        """Log `text`, unless it was lately said of the same node: no node can flood the log."""
+        if (now := time.monotonic()) - self._told.get((text, name), -math.inf) > QUIET_SECONDS:
+            self._told[text, name] = now
+            log.log(level, text, name, *details)
+
+
+def _allow_files(count: int) -> None:
+    """Many systems allow a process 1,024 open files unless it asks for more."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
