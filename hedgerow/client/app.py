@@ -11,6 +11,7 @@ from flwr.clientapp.typing import Mod
 
 from hedgerow.layout import Array
 from hedgerow.network.arrays import pack, unpack
+from hedgerow.network.flower import filled
 
 
 def client_app(client_fn: Callable[[Context], NumPyClient], mods: Iterable[Mod] = ()) -> ClientApp:
@@ -27,15 +28,14 @@ def client_app(client_fn: Callable[[Context], NumPyClient], mods: Iterable[Mod] 
     def train(message: Message, context: Context) -> Message:
         arrays, examples, metrics = client_of(context).fit(*_instructions(message))
         names = list(message.content["arrays"])
-        content = _report({**metrics, "num-examples": examples})
         # A wrong number of arrays is sent as it is, for the server to refuse by name.
-        content["arrays"] = pack(names if len(names) == len(arrays) else map(str, range(len(arrays))), arrays)
-        return Message(content, reply_to=message)
+        record = pack(names if len(names) == len(arrays) else map(str, range(len(arrays))), arrays)
+        return _reply(message, {**metrics, "num-examples": examples}, arrays=record)
 
     @app.evaluate()
     def evaluate(message: Message, context: Context) -> Message:
         loss, examples, metrics = client_of(context).evaluate(*_instructions(message))
-        return Message(_report({**metrics, "loss": loss, "num-examples": examples}), reply_to=message)
+        return _reply(message, {**metrics, "loss": loss, "num-examples": examples})
 
     return app
 
@@ -45,15 +45,15 @@ def _instructions(message: Message) -> tuple[list[Array], dict[str, Any]]:
     return [array.copy() for array in unpack(content["arrays"])], dict(content.get("config", {}).items())
 
 
-def _report(values: Mapping[str, Any]) -> RecordDict:
+def _reply(message: Message, values: Mapping[str, Any], **records: Any) -> Message:
     """Numbers travel as metrics, and text as notes."""
-    metrics, notes = MetricRecord(), {}
+    metrics, notes = {}, {}
     for key, value in values.items():
         if isinstance(value, Real):
-            metrics[key] = int(value) if isinstance(value, Integral) else float(value)
+            metrics[str(key)] = int(value) if isinstance(value, Integral) else float(value)
         elif isinstance(value, str | bytes):
             notes[key] = value
-    content = RecordDict({"metrics": metrics})
+    records["metrics"] = filled(MetricRecord(), metrics)
     if notes:
-        content["notes"] = ConfigRecord(dict(notes))
-    return content
+        records["notes"] = ConfigRecord(dict(notes))
+    return Message(filled(RecordDict(), records), reply_to=message)

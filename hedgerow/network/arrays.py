@@ -15,18 +15,18 @@ from flwr.app import Array, ArrayRecord
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from hedgerow.network.flower import NUMPY
+from hedgerow.network import flower
 
 _PREFIX = 10  # magic, version, and the header's length in two bytes
 
 
 def pack(names: Iterable[str], ndarrays: Iterable[NDArray[Any]]) -> ArrayRecord:
-    record = ArrayRecord()
+    arrays = {}
     for name, ndarray in zip(names, ndarrays, strict=True):
         ndarray = np.asarray(ndarray, order="C")
         dtype, header = _write_header(ndarray.dtype, ndarray.shape)
-        record[name] = Array(dtype, ndarray.shape, NUMPY, b"".join((header, ndarray.data)))
-    return record
+        arrays[name] = flower.array(dtype, ndarray.shape, b"".join((header, ndarray.data)))
+    return flower.filled(ArrayRecord(), arrays)
 
 
 def unpack(record: ArrayRecord) -> list[NDArray[Any]]:
@@ -37,8 +37,8 @@ def view(array: Array) -> NDArray[Any]:
     """A read-only view of the array's bytes, or a `ValueError` if they are not what it declares."""
     data = array.data
     start = _PREFIX + int.from_bytes(data[8:_PREFIX], "little")
-    shape, fortran, dtype = _read_header(data[:start])
-    if shape != tuple(array.shape) or len(data) - start != prod(shape) * dtype.itemsize:
+    shape, fortran, dtype, size = _read_header(data[:start])
+    if shape != tuple(array.shape) or len(data) - start != size:
         raise ValueError("its bytes do not match its declared shape")
     return np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
 
@@ -55,10 +55,12 @@ def _write_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, by
 
 
 @lru_cache(maxsize=1024)
-def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    """The shape, whether it is in Fortran order, the dtype, and the bytes that follow."""
     file = BytesIO(header)
     try:
         npy.read_magic(file)
-        return npy.read_array_header_1_0(file, max_header_size=1024)
+        shape, fortran, dtype = npy.read_array_header_1_0(file, max_header_size=1024)
     except Exception as error:  # NumPy lets tokeniser, syntax and type errors through
         raise ValueError("its bytes are not a NumPy array") from error
+    return shape, fortran, dtype, prod(shape) * dtype.itemsize

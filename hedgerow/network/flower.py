@@ -1,18 +1,35 @@
 """Every Flower name that is not public. The version of flwr is bounded for the sake of this module."""
 
-from flwr.app import Error, Message, Metadata, RecordDict
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from flwr.app import Array, ArrayRecord, Error, Message, Metadata, MetricRecord, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode, SType
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["APP_FAILED", "BAD_REPLY", "NODE_GONE", "NUMPY", "Run", "from_bytes", "restamp", "to_bytes"]
+__all__ = ["APP_FAILED", "BAD_REPLY", "NODE_GONE", "Run", "from_bytes", "restamp", "to_bytes"]
 
-NUMPY = SType.NUMPY
 APP_FAILED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 NODE_GONE = ErrorCode.NODE_UNAVAILABLE
 BAD_REPLY = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
+
+Record = TypeVar("Record", ArrayRecord, MetricRecord, RecordDict)
+
+
+def array(dtype: str, shape: tuple[int, ...], data: bytes) -> Array:
+    """An `Array` of a .npy file's bytes, without the checks that make Flower's constructor slow."""
+    made = object.__new__(Array)
+    vars(made).update(dtype=dtype, shape=shape, stype=SType.NUMPY, data=data)
+    return made
+
+
+def filled(record: Record, entries: Mapping[str, Any]) -> Record:
+    """The new `record` with `entries`, which must be of the right types: nothing checks them one by one."""
+    vars(record)["_data"].update(entries)
+    return record
 
 
 def current_run() -> Run:
@@ -26,19 +43,13 @@ def current_run() -> Run:
 
 def restamp(message: Message, body: RecordDict | Error, message_id: str | None = None) -> Message:
     """`message`, with another body and perhaps another id."""
-    old = message.metadata
-    metadata = Metadata(
-        old.run_id,
-        old.message_id if message_id is None else message_id,
-        old.src_node_id,
-        old.dst_node_id,
-        old.reply_to_message_id,
-        old.group_id,
-        old.created_at,
-        old.ttl,
-        old.message_type,
-    )
-    return Message(body, metadata=metadata)  # type: ignore[call-overload]
+    made, metadata = object.__new__(Message), object.__new__(Metadata)
+    vars(metadata).update(vars(message.metadata))
+    if message_id is not None:
+        vars(metadata)["_message_id"] = message_id
+    content, error = (None, body) if isinstance(body, Error) else (body, None)
+    vars(made).update(_metadata=metadata, _content=content, _error=error)
+    return made
 
 
 def to_bytes(message: Message) -> bytes:

@@ -48,7 +48,7 @@ class LocalGrid(StreamingGrid):
                 yield failure(message, flower.NODE_GONE, "there is no such node")
                 continue
             # Strategies send one content to everyone, and a client may change what it is sent.
-            content = RecordDict({key: record.copy() for key, record in message.content.items()})
+            content = flower.filled(RecordDict(), {key: each.copy() for key, each in message.content.items()})
             with self._turn:
                 reply = answer(self._app, flower.restamp(message, content), context)
             yield reply
