@@ -1,5 +1,5 @@
-"""Reports: one HTML file that works offline."""
+"""Reports of runs and sweeps: one HTML file that works offline, and exports."""
 
-from hedgerow.reports.run import write_report
+from hedgerow.reports.page import read_results, write_report
 
-__all__ = ["write_report"]
+__all__ = ["read_results", "write_report"]

@@ -1,0 +1,102 @@
+"""A federation of peers as a graph, with a slider over the rounds on which to watch poison spread."""
+
+from collections.abc import Iterable
+from math import ceil
+from typing import Any
+
+import networkx as nx
+
+from hedgerow.record import Line, Run
+from hedgerow.reports.parts import BAD_TO_GOOD, GREY, PERCENT, RED, Chart, Trace, figure, percent
+
+MOST_POINTS = 200_000
+"""Rounds are thinned so that the frames together hold about this many nodes and links."""
+
+Places = dict[str, tuple[float, float]]
+
+
+def graph_chart(run: Run) -> Chart:
+    graph = run.summary["graph"]
+    places = _places(graph)
+    scored = [line for line in run.rounds if "accuracy" in line] or run.rounds
+    most = min(max(MOST_POINTS // (len(places) + len(graph["links"])), 2), 200)
+    lines = scored[:: -ceil(len(scored) / most)][::-1]
+    frames = [
+        {"name": str(line["round"]), "data": _round(run, line, places), "traces": [1, 2]} for line in lines
+    ]
+    jump = {"mode": "immediate", "frame": {"duration": 0}, "transition": {"duration": 0}}
+    slider = {
+        "active": len(frames) - 1,
+        "currentvalue": {"prefix": "round "},
+        "steps": [{"label": f["name"], "method": "animate", "args": [[f["name"]], jump]} for f in frames],
+    }
+    hidden = {"visible": False, "range": [-1.3, 1.3], "fixedrange": True}
+    traces = [_segments(graph["links"], places, GREY, 1), *_round(run, lines[-1], places)]
+    drawn = figure(
+        traces, hidden, hidden | {"scaleanchor": "x"}, height=520, showlegend=False, sliders=[slider]
+    )
+    caption = (
+        "Colour is each peer's accuracy. Triangles attack, and a red line leaves the peer that was rejected."
+    )
+    return Chart("graph", "The federation", caption, drawn | {"frames": frames}, wide=True)
+
+
+def _places(graph: dict[str, Any]) -> Places:
+    network = nx.Graph()
+    network.add_nodes_from(node["name"] for node in graph["nodes"])
+    network.add_edges_from(graph["links"])
+    even = len({degree for _, degree in network.degree}) == 1 and nx.density(network) > 0.6
+    circle = even or len(network) > 150 or not nx.is_connected(network)
+    layout = nx.circular_layout(network) if circle else nx.kamada_kawai_layout(network)
+    return {name: (round(float(x), 3), round(float(y), 3)) for name, (x, y) in layout.items()}
+
+
+def _round(run: Run, line: Line, places: Places) -> list[Trace]:
+    peers, attackers = line["peers"], run.summary.get("attackers", {})
+    refusals = [
+        (sender, name)
+        for name, peer in peers.items()
+        if name not in attackers
+        for sender in peer.get("rejected", ())
+    ]
+    roles = {node["name"]: node["role"] for node in run.summary["graph"]["nodes"]}
+    accuracies = [peers.get(name, {}).get("accuracy") for name in places]
+    few = len(places) <= 30
+    nodes = {
+        "mode": "markers+text" if few else "markers",
+        "x": [x for x, _ in places.values()],
+        "y": [y for _, y in places.values()],
+        "text": [name + " (leader)" * (name == line.get("leader")) for name in places],
+        "textposition": ["top center" if y >= 0 else "bottom center" for _, y in places.values()],
+        "hoverinfo": "text",
+        "hovertext": [
+            f"{name}, {attackers.get(name, roles[name])}: {percent(accuracy) if name in peers else 'absent'}"
+            for name, accuracy in zip(places, accuracies, strict=True)
+        ],
+        "marker": {
+            "size": 26 if few else 11,
+            "opacity": 1,
+            "symbol": [_symbol(name in attackers, roles[name]) for name in places],
+            "color": [GREY if accuracy is None else round(accuracy, 4) for accuracy in accuracies],
+            "colorscale": BAD_TO_GOOD,
+            "cmin": 0,
+            "cmax": 1,
+            "colorbar": {"thickness": 10, "len": 0.6, "tickformat": PERCENT["tickformat"], "outlinewidth": 0},
+            "line": {"color": "#33403a", "width": 1},
+        },
+    }
+    return [_segments(refusals, places, RED, 3 if few else 1, reach=0.5), nodes]
+
+
+def _symbol(attacks: bool, role: str) -> str:
+    return "triangle-up" if attacks else {"proxy": "square", "idle": "x"}.get(role, "circle")
+
+
+def _segments(links: Iterable[Any], places: Places, colour: str, width: int, reach: float = 1) -> Trace:
+    """A line from each link's first end, `reach` of the way to its second."""
+    x: list[float | None] = []
+    y: list[float | None] = []
+    for start, end in links:
+        for axis, begins, ends in zip((x, y), places[start], places[end], strict=True):
+            axis += [begins, round(begins + reach * (ends - begins), 3), None]
+    return {"x": x, "y": y, "mode": "lines", "line": {"color": colour, "width": width}, "hoverinfo": "skip"}

@@ -1,0 +1,105 @@
+"""A run's two heat maps: who was rejected when, and which classes are mistaken for which."""
+
+from math import ceil
+
+import numpy as np
+
+from hedgerow.names import node_index
+from hedgerow.record import Run
+from hedgerow.reports.parts import GREEN, GREY, PALE, RED, Chart, categories, figure, plain
+
+MOST_ROWS, MOST_COLUMNS, MOST_REASONS = 200, 400, 10_000
+ABSENT = -1
+
+
+def rejection_map(run: Run) -> Chart:
+    attackers = run.summary.get("attackers", {})
+    everyone = {name for line in run.rounds for key in ("weights", "reasons") for name in line[key]}
+    names = _most_telling(run, everyone)
+    span = ceil(len(run.rounds) / MOST_COLUMNS) or 1
+    shares = _rejected_shares(run, names, span)
+    trace = {
+        "type": "heatmap",
+        "z": [[None if np.isnan(share) else share for share in row] for row in shares.round(2).tolist()],
+        "x": [line["round"] for line in run.rounds[::span]],
+        "zmin": ABSENT,
+        "zmax": 1,
+        "colorscale": [[0, GREY], [0.49, GREY], [0.5, PALE], [1, RED]],
+        "showscale": False,
+        "hoverongaps": False,
+        "xgap": int(shares.shape[1] <= 60),
+        "ygap": int(len(names) <= 60),
+        "hovertemplate": "%{y}, round %{x}<extra></extra>",
+    }
+    if span == 1 and shares.size <= MOST_REASONS:
+        trace["text"] = [
+            [plain(line["reasons"].get(name, {}).get("detail", "kept")) for line in run.rounds]
+            for name in names
+        ]
+        trace["hovertemplate"] = "%{y}, round %{x}: %{text}<extra></extra>"
+    trace["y"] = [f"{name} ▲" if name in attackers else name for name in names]
+    caption = "Red is rejected, green kept, grey absent and white not asked."
+    caption += " Attackers are marked ▲, and come first." * bool(attackers)
+    caption += f" Each column is {span} rounds." * (span > 1)
+    caption += f" These are {len(names)} of {len(everyone)} nodes." * (len(names) < len(everyone))
+    x, y = (
+        {"title": "round", "showgrid": False, "tickformat": ",d"},
+        {"autorange": "reversed", "showgrid": False},
+    )
+    x |= {"dtick": 1} if len(run.rounds) < 16 else {}
+    height = min(70 + 22 * len(names), 560)
+    return Chart("rejections", "Who was left out", caption, figure([trace], x, y, height=height), wide=True)
+
+
+def _most_telling(run: Run, everyone: set[str]) -> list[str]:
+    """Attackers, then honest nodes. If they are too many, those that the defence got most wrong."""
+    attackers, counts = run.summary.get("attackers", {}), run.summary["rejections"]
+    ranked = sorted(everyone, key=lambda name: (counts.get(name, 0), node_index(name)))
+    bad = [name for name in ranked if name in attackers][
+        : MOST_ROWS // 2 if len(everyone) > MOST_ROWS else None
+    ]
+    good = [name for name in reversed(ranked) if name not in attackers][: MOST_ROWS - len(bad)]
+    return sorted(bad, key=node_index) + sorted(good, key=node_index)
+
+
+def _rejected_shares(run: Run, names: list[str], span: int) -> np.ndarray:
+    """For each node and `span` of rounds, the share of its replies rejected; or ABSENT; or NaN if not asked."""
+    rows = {name: row for row, name in enumerate(names)}
+    asked, absent, rejected = counts = np.zeros((3, len(names), ceil(len(run.rounds) / span)))
+    for position, line in enumerate(run.rounds):
+        silent = [name for name, why in line["reasons"].items() if why["kind"] == "absent"]
+        for count, group in zip(
+            counts, (line["weights"] | line["reasons"], silent, line["rejected"]), strict=True
+        ):
+            count[[rows[name] for name in group if name in rows], position // span] += 1
+    shares = np.where(asked > absent, rejected / np.maximum(asked - absent, 1), ABSENT)
+    return np.where(asked > 0, shares, np.nan)
+
+
+def confusion_matrix(run: Run) -> Chart:
+    counts, classes = np.array(run.summary["confusion"]), list(run.summary.get("classes", ()))
+    classes += map(str, range(len(classes), len(counts)))
+    trace = {
+        "type": "heatmap",
+        "z": (counts / np.maximum(counts.sum(1, keepdims=True), 1)).round(3).tolist(),
+        "text": counts.tolist(),
+        "texttemplate": "%{text}" if len(counts) <= 12 else "",
+        "zmin": 0,
+        "zmax": 1,
+        "colorscale": [[0, "#ffffff"], [0.1, PALE], [1, GREEN]],
+        "showscale": False,
+        "hovertemplate": "%{y} taken for %{x}: %{text} (%{z:.1%})<extra></extra>",
+    }
+    small = {"tickfont": {"size": 12 if len(counts) <= 20 else 6}}
+    x, y = (
+        categories(classes, title="predicted", **small),
+        categories(classes, title="true", autorange="reversed", **small),
+    )
+    height = 300 if len(counts) <= 20 else 700
+    return Chart(
+        "confusion",
+        "Confusion matrix",
+        "The final model on the test set.",
+        figure([trace], x, y, height=height),
+        height > 300,
+    )

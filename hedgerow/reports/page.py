@@ -1,0 +1,42 @@
+"""A report as one HTML file, with its scripts inside."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+
+from hedgerow.errors import SettingError
+from hedgerow.experiments.sweep import Sweep, is_sweep, read_sweep
+from hedgerow.files import write_atomically
+from hedgerow.record import Run, read_run
+from hedgerow.record.reading import REPORT
+from hedgerow.reports.parts import Report
+from hedgerow.reports.runs import run_report
+from hedgerow.reports.sweeps import sweep_report
+
+PLOTLY = files("plotly") / "package_data" / "plotly.min.js"
+
+
+def read_results(paths: Sequence[Path]) -> Run | Sweep:
+    """A sweep, a run, or the one run of which `paths` are the peers' directories."""
+    if not any(map(is_sweep, paths)):
+        return read_run(*paths)
+    if len(paths) > 1:
+        raise SettingError("a sweep is reported by itself; only the peers of one run are reported together")
+    return read_sweep(paths[0])
+
+
+def report_of(results: Run | Sweep) -> Report:
+    return sweep_report(results) if isinstance(results, Sweep) else run_report(results)
+
+
+def render(report: Report) -> str:
+    environment = Environment(loader=PackageLoader(__package__, "assets"), autoescape=True)
+    return environment.get_template("report.html").render(report=report, plotly=PLOTLY.read_text("utf-8"))
+
+
+def write_report(results: Run | Sweep, out: Path | None = None) -> Path:
+    out = out or results.path / REPORT
+    write_atomically(out, render(report_of(results)).encode())
+    return out

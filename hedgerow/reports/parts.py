@@ -1,0 +1,83 @@
+"""What a report is made of. Figures are Plotly's JSON, so that the console can draw the same ones."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Trace = dict[str, Any]
+
+GREEN, RED, AMBER, GREY, PALE = "#2f7d4f", "#c8402f", "#e0a030", "#b4bab6", "#dcebdf"
+PALETTE = [GREEN, "#2b6cb0", AMBER, RED, "#7b53a8", "#1c9c9c", "#8a6240", "#d16ba5", "#59636e", "#93ad2c"]
+BAD_TO_GOOD = [[0, RED], [0.55, "#f0b560"], [0.85, "#e9efc4"], [1, "#4da06c"]]
+PERCENT = {"tickformat": ".1~%", "hoverformat": ".2%"}
+
+
+@dataclass(frozen=True)
+class Chart:
+    key: str
+    title: str
+    caption: str
+    figure: dict[str, Any]
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    description: str
+    facts: dict[str, str]
+    """The headline figures."""
+    charts: list[Chart]
+    tables: list[Table] = field(default_factory=list)
+    settings: str = ""
+    """The scenario, as TOML."""
+
+
+def figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> dict[str, Any]:
+    """`x` and `y` are the axes' settings, in which `title` may be plain text."""
+
+    def axis(settings: dict[str, Any]) -> dict[str, Any]:
+        title = {"text": plain(settings.get("title", "")), "standoff": 8}
+        return {"automargin": True, "zeroline": False, "gridcolor": "#e8ebe7", **settings, "title": title}
+
+    base = {
+        "height": 300,
+        "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+        "font": {"family": "system-ui, sans-serif", "color": "#33403a"},
+        "colorway": PALETTE,
+        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+        "showlegend": len(traces) > 1,
+        "uirevision": True,
+    }
+    return {"data": list(traces), "layout": base | {"xaxis": axis(x), "yaxis": axis(y)} | layout}
+
+
+def categories(labels: Sequence[str], **settings: Any) -> dict[str, Any]:
+    """An axis that names positions 0, 1, ..., so that labels are never read as numbers, or merged."""
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": list(map(plain, labels))}
+    return {"showgrid": False, "ticks": "", **ticks, **settings}
+
+
+def plain(text: object) -> str:
+    """`text` as Plotly must be given it, since it reads labels as HTML."""
+    return html.escape(str(text), quote=False)
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
