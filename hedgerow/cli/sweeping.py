@@ -16,6 +16,7 @@ app = typer.Typer()
 def sweep(
     file: Annotated[Path, typer.Argument(metavar="SWEEP", help="The sweep file.")],
     out: Annotated[Path, typer.Option(help="The sweep directory. The runs that it holds are reused.")],
+    base: Annotated[Path | None, typer.Option(help="A scenario to use instead of the file's base.")] = None,
     changes: Changes = None,
     jobs: Annotated[
         int | None, typer.Option(min=1, max=4096, help="Runs at a time. By default one for each core.")
@@ -25,7 +26,7 @@ def sweep(
     """Run a scenario once for each combination of rules, attacks or any other settings."""
     from hedgerow.experiments.sweep import planning
 
-    plan = planning.load(file, parse_changes(changes))
+    plan = planning.load(file, parse_changes(changes), base)
 
     from hedgerow.cli.sweep_progress import conclusion, watching
     from hedgerow.experiments.sweep import cluster, crew, running

@@ -74,9 +74,9 @@ def run_name(scenario: Scenario) -> str:
     return hashlib.blake2b(json.dumps(table, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
-def load(path: Path, changes: Mapping[str, Any] | None = None) -> Plan:
+def load(path: Path, changes: Mapping[str, Any] | None = None, base: Path | None = None) -> Plan:
     """The plan in the sweep file at `path`. `changes` apply to its base, or narrow or replace an axis."""
-    table = scenarios.read(path)
+    table = scenarios.read(path) | ({"base": str(base.absolute())} if base else {})
     try:
         return plan(SweepFile.parse(table), path.parent, changes or {})
     except SettingError as error:
