@@ -113,8 +113,7 @@ class Task:
     def build_model(self) -> nn.Module:
         """A new module, whose initial weights depend on the seed alone."""
         with seeded(self.seed, "model"):
-            # A user's function may give inputs of any type, which a blank trial input would not mimic.
-            return models.build(self.model, self, trial=not is_function(self.data.name))
+            return models.build(self.model, self, self.data.name)
 
     def custom_client(self, node: int) -> "NumPyClient | None":
         """The whole client that the data's module:function returns for `node`, if that is what it returns."""

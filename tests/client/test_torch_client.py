@@ -12,6 +12,7 @@ from hedgerow.client.torch_client import TorchClient
 from hedgerow.tasks.models import arrays_of, buffer_names
 from hedgerow.tasks.samples import Samples
 from hedgerow.tasks.settings import TrainingSettings
+from tests.tasks.conftest import one_thread  # noqa: F401
 from tests.tasks.files import task
 
 DATA = Samples(torch.randn(17, 4, generator=torch.Generator().manual_seed(0)), torch.arange(17) % 3, 3)
@@ -155,8 +156,9 @@ def accuracy_after_ten_rounds(learning):
     return clients[0].evaluate(weights, {})[2]["accuracy"]
 
 
-def test_the_defaults_learn_digits():
-    assert accuracy_after_ten_rounds(task(nodes=10)) > 0.9
+@pytest.mark.parametrize("model", ["mlp", "convnet"])
+def test_the_defaults_learn_digits(model):
+    assert accuracy_after_ten_rounds(task(nodes=10, model={"name": model})) > 0.9
 
 
 def test_the_defaults_learn_a_table_in_raw_units(tmp_path):

@@ -3,6 +3,7 @@ from urllib.error import URLError
 from urllib.request import urlopen
 
 import pytest
+import torch
 
 from hedgerow.tasks.sources import download
 
@@ -19,6 +20,15 @@ def offline(monkeypatch):
     monkeypatch.setattr(download, "urlopen", loopback_only)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setitem(sys.modules, "flwr_datasets", None)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, threads spend longer waiting for each other than these small tensors take."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def test_models_fit_the_data(name, shape):
 
 
 def test_a_large_dense_layer_computes_what_torchs_does():
-    layer, x = build("mlp")[1], torch.rand(250, 784, requires_grad=True)
+    layer, x = build("mlp")[2], torch.rand(250, 784, requires_grad=True)
     ours, theirs = (
         torch.autograd.grad(forward(layer, x).square().mean(), [x, *layer.parameters()])
         for forward in (type(layer).forward, nn.Linear.forward)
@@ -60,7 +60,7 @@ def test_a_torchvision_model_keeps_torchvisions_keys():
 
 def test_initial_weights_depend_on_the_seed_alone():
     stream = torch.get_rng_state()
-    first, again, other = (build("cnn", seed=seed)[0].weight for seed in (1, 1, 2))
+    first, again, other = (build("cnn", seed=seed)[1].weight for seed in (1, 1, 2))
     assert torch.equal(first, again) and not torch.equal(first, other)
     assert torch.equal(stream, torch.get_rng_state())
 
@@ -79,10 +79,19 @@ def test_a_users_model_is_fitted_and_tried(tmp_path, module):
         build("mine:fixed", [4], 4, code=str(tmp_path))
 
 
+@pytest.mark.parametrize("name", ["digits", "photos.npz"])
+def test_a_model_standardises_its_images(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("photos.npz", x=noise(9, 5, 5, 3) // [1, 2, 9], y=np.arange(9) % 2)
+    x = task(name).build_model()[0](task(name).node_data(0).x)
+    assert x.mean((0, 2, 3)).numpy() == pytest.approx(0, abs=0.01)
+    assert x.std((0, 2, 3)).numpy() == pytest.approx(1, abs=0.01)
+
+
 def test_a_tables_scale_is_measured_once():
     model, x = build("mlp", [3]), torch.tensor([[2020.0, 1e6, 7], [2022, 3e6, 7]])
     assert model[0](x).tolist() == [[-1, -1, 0], [1, 1, 0]]
-    assert model[0](x[1:] * torch.tensor([1, 100, 1])).tolist() == [[1, 5, 0]]
+    assert model[0](x[1:] * torch.tensor([1, 100, 1])).tolist() == [[1, 10, 0]]
     assert buffer_names(model) == ["0.measured", "0.centre", "0.spread"]
 
 
@@ -92,10 +101,10 @@ def test_arrays_are_copies_that_load_back():
     arrays = arrays_of(source)
     load_arrays(target, list(arrays.values()))
     torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
-    arrays["0.weight"][:] = 0
-    assert source[0].weight.all() and target[0].weight.all()
-    with pytest.raises(SettingError, match=r"0\.weight of shape"):
-        load_arrays(target, [np.zeros(1), *list(arrays.values())[1:]])
+    arrays["1.weight"][:] = 0
+    assert source[1].weight.all() and target[1].weight.all()
+    with pytest.raises(SettingError, match=r"0\.measured of shape"):
+        load_arrays(target, [np.zeros(2), *list(arrays.values())[1:]])
 
 
 def test_samples_read_bytes_as_fractions_and_see_edits():

@@ -12,10 +12,11 @@ from hedgerow.options import unknown
 from hedgerow.tasks.functions import Function
 from hedgerow.tasks.models import networks
 from hedgerow.tasks.models.networks import Shape
+from hedgerow.tasks.models.scaling import scaling
 from hedgerow.tasks.settings import MODELS, ModelSettings, is_function
 
 HIDDEN = {"mlp": (256, 128), "fcn": (512,)}
-CONVOLUTIONAL: dict[str, Callable[[Shape, int], nn.Module]] = {
+CONVOLUTIONAL: dict[str, Callable[[Shape, int], nn.Sequential]] = {
     "cnn": partial(networks.convolutional, channels=(8, 16), kernel=3, hidden=64),
     "convnet": partial(networks.convolutional, channels=(16, 32), kernel=5, hidden=512),
     "resnet14": networks.resnet14,
@@ -32,22 +33,25 @@ class Data(Protocol):
     def classes(self) -> tuple[str, ...]: ...
 
 
-def build(settings: ModelSettings, data: Data, trial: bool = True) -> nn.Module:
-    """A fresh model, drawn from torch's random stream. With `trial`, a user's is tried on a blank input."""
+def build(settings: ModelSettings, data: Data, data_set: str) -> nn.Module:
+    """A fresh model, drawn from torch's random stream."""
     name = settings.name
     if is_function(name):
-        return _users(Function(name, settings.code), data, trial)
+        # A user's function may give inputs of any type, which a blank trial input would not mimic.
+        return _users(Function(name, settings.code), data, trial=not is_function(data_set))
     shape, classes = data.shape, len(data.classes)
     if name in HIDDEN:
-        return networks.dense(shape, classes, HIDDEN[name] if settings.hidden is None else settings.hidden)
-    if len(shape) != 3:
+        network = networks.dense(shape, classes, HIDDEN[name] if settings.hidden is None else settings.hidden)
+    elif len(shape) != 3:
         raise SettingError(
             f"{name} takes images, but a sample is {shape}; "
             "use mlp, or set data.shape = [channels, height, width]"
         )
-    return (
-        CONVOLUTIONAL[name](shape, classes) if name in CONVOLUTIONAL else _torchvision(name, shape, classes)
-    )
+    elif name in CONVOLUTIONAL:
+        network = CONVOLUTIONAL[name](shape, classes)
+    else:
+        return _torchvision(name, shape, classes)
+    return nn.Sequential(scaling(data_set, shape), *network)
 
 
 def _users(function: Function, data: Data, trial: bool) -> nn.Module:

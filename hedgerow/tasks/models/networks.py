@@ -13,43 +13,19 @@ WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_c
 WORTH_CONVERTING = 8_000_000  # multiplications in one batch
 
 
-def dense(shape: Shape, classes: int, hidden: Sequence[int]) -> nn.Module:
-    """Fully connected layers with ReLU between them. The columns of a table are standardised first."""
-    inputs = Standardise(shape[0]) if len(shape) == 1 else nn.Flatten()
-    return nn.Sequential(inputs, *_dense_layers(prod(shape), *hidden, classes))
+def dense(shape: Shape, classes: int, hidden: Sequence[int]) -> nn.Sequential:
+    """Fully connected layers with ReLU between them."""
+    return nn.Sequential(nn.Flatten(), *_dense_layers(prod(shape), *hidden, classes))
 
 
-class Standardise(nn.Module):
-    """Brings columns in any units to one scale: (x − centre) / spread, cut off at ±5.
-
-    Each node measures both on its first minibatch. They are buffers, so the federation takes their median
-    and they then stay fixed: all nodes share one scale, and the saved model takes raw values.
-    """
-
-    centre: Tensor
-    spread: Tensor
-    measured: Tensor
-
-    def __init__(self, columns: int) -> None:
-        super().__init__()
-        self.register_buffer("measured", torch.tensor(0))
-        self.register_buffer("centre", torch.zeros(columns))
-        self.register_buffer("spread", torch.ones(columns))
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.training and not self.measured:
-            spread, self.centre = torch.std_mean(x, 0, correction=0)
-            self.spread = spread.where(spread > 0, self.centre.abs().clamp(min=1))
-            self.measured.fill_(1)
-        return ((x - self.centre) / self.spread).clamp_(-5, 5)
-
-
-def convolutional(shape: Shape, classes: int, channels: Sequence[int], kernel: int, hidden: int) -> nn.Module:
+def convolutional(
+    shape: Shape, classes: int, channels: Sequence[int], kernel: int, hidden: int
+) -> nn.Sequential:
     """Convolutions, each with ReLU and 2 × 2 max-pooling, then one hidden dense layer."""
     depth, height, width = shape
     layers: list[nn.Module] = []
     for before, after in pairwise((depth, *channels)):
-        convolution = _he(nn.Conv2d(before, after, kernel, padding=kernel // 2))
+        convolution = _lecun(nn.Conv2d(before, after, kernel, padding=kernel // 2))
         # Pooling commutes with ReLU, and leaves it a quarter of the work.
         layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
         height, width = -(-height // 2), -(-width // 2)
@@ -58,7 +34,7 @@ def convolutional(shape: Shape, classes: int, channels: Sequence[int], kernel: i
     )
 
 
-def resnet14(shape: Shape, classes: int) -> nn.Module:
+def resnet14(shape: Shape, classes: int) -> nn.Sequential:
     """The CIFAR network of He et al. (CVPR 2016), with two blocks a stage and projection shortcuts."""
     blocks = [Block(before, after) for before, after in pairwise((16, 16, 16, 32, 32, 64, 64))]
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes)
@@ -97,11 +73,11 @@ def _normed(before: int, after: int, kernel: int, stride: int) -> tuple[nn.Modul
 def _dense_layers(*widths: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for before, after in pairwise(widths[:-1]):
-        layers += [_he(Linear(before, after)), nn.ReLU()]
+        layers += [_lecun(Linear(before, after)), nn.ReLU()]
     return [*layers, Linear(widths[-2], widths[-1])]
 
 
-def _he(layer: nn.Linear | nn.Conv2d) -> nn.Module:
-    """He initialisation. Torch's default is √6 times smaller, which costs a federation its first rounds."""
-    nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+def _lecun(layer: nn.Linear | nn.Conv2d) -> nn.Module:
+    """Weights of variance 1/fan-in. Torch's 1/3 of that wastes rounds; He's double makes convnet diverge."""
+    nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
     return layer

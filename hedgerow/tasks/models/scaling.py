@@ -1,0 +1,51 @@
+"""The first layer of a built-in model, which brings inputs to mean 0 and variance 1.
+
+It is part of the model so that attacks see pixels from 0 to 1, and a saved model takes raw values.
+"""
+
+import torch
+from torch import Tensor, nn
+
+#: The mean and standard deviation of all training pixels.
+KNOWN = {"digits": (0.305, 0.376), "mnist": (0.1307, 0.3081), "fashion-mnist": (0.2860, 0.3530)}
+
+
+def scaling(data_set: str, shape: tuple[int, ...]) -> nn.Module:
+    return Normalise(*KNOWN[data_set]) if data_set in KNOWN else Standardise(shape)
+
+
+class Normalise(nn.Module):
+    """(x − centre) / spread, for figures known in advance."""
+
+    def __init__(self, centre: float, spread: float) -> None:
+        super().__init__()
+        self.offset, self.gain = torch.tensor(-centre / spread), 1 / spread
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.add(self.offset, x, alpha=self.gain)
+
+
+class Standardise(nn.Module):
+    """(x − centre) / spread for each column of a table or channel of an image, cut off at ±10.
+
+    Each node measures both on its first minibatch. They are buffers, so the federation takes their median
+    and they then stay fixed: all nodes share one scale, and none need show its data.
+    """
+
+    centre: Tensor
+    spread: Tensor
+    measured: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        each = (1, shape[0], *(1 for _ in shape[1:]))
+        self.register_buffer("measured", torch.tensor(0))
+        self.register_buffer("centre", torch.zeros(each))
+        self.register_buffer("spread", torch.ones(each))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and not self.measured:
+            spread, self.centre = torch.std_mean(x, (0, *range(2, x.ndim)), correction=0, keepdim=True)
+            self.spread = spread.where(spread > 0, self.centre.abs().clamp(min=1))
+            self.measured.fill_(1)
+        return (x - self.centre).div_(self.spread).clamp_(-10, 10)
