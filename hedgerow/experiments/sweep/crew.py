@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -69,14 +70,14 @@ class LocalCrew:
                 return None
             with suppress(Empty):
                 return self._idle.get_nowait()
-            # In its own session, so that Ctrl-C reaches the sweep's process alone.
+            # A worker inherits this thread's mask, so Ctrl-C reaches the sweep alone. Ctrl-Z pauses both.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
             worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hedgerow.experiments.sweep.worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
                 env=os.environ | ONE_THREAD,
-                start_new_session=True,
             )
             self._workers.append(worker)
             return worker
