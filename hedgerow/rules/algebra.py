@@ -1,5 +1,7 @@
 """Algebra on n × n matrices, whose cost does not depend on the size of the model."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from hedgerow.layout import Array
@@ -34,15 +36,15 @@ def product(*matrices: Array) -> Array:
 def recentred(gram: Floats, weights: Floats) -> Floats:
     """The Gram matrix about the rows' weighted mean. The weights sum to 1."""
     pull = (gram * weights).sum(1)
-    return gram - pull - pull[:, None] + (pull * weights).sum()
+    return gram - (pull - (pull * weights).sum())[:, None] - pull
 
 
 def principal_scores(gram: Floats, count: int = 1) -> tuple[Floats, Floats]:
     """The `count` largest eigenvalues, and each row's coordinates (n, count) along their directions."""
-    with serial_blas():
+    with serial_blas() if len(gram) > 16 else nullcontext():  # BLAS never splits work that small.
         values, vectors = np.linalg.eigh(gram)
-    values = np.maximum(values[::-1][:count], 0)
-    return values, vectors[:, ::-1][:, :count] * np.sqrt(values)
+    values = np.maximum(values[: -count - 1 : -1], 0)
+    return values, vectors[:, : -count - 1 : -1] * np.sqrt(values)
 
 
 def lowest(scores: Floats, count: int) -> Indices:

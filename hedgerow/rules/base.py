@@ -36,6 +36,10 @@ class Context:
     """The flat weights that were sent."""
     own: Id | None = None
     """The id of the aggregating node's own row."""
+    mixing: Mapping[Any, float] | None = None
+    """For a peer, each neighbour's Metropolis weight, by id."""
+    laplacian: float | None = None
+    """For a peer, the largest eigenvalue of the graph's Laplacian."""
 
     def generator(self, *purpose: int | str) -> np.random.Generator:
         return seeds.generator(self.seed, self.round, *purpose)

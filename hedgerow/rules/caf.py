@@ -26,8 +26,9 @@ class CAF(TolerantRule):
             weights, rows = trust / total, trust.nonzero()[0]
             share = weights[rows]
             roots = np.sqrt(share)
-            gram = recentred(updates.gram()[rows][:, rows], share)
-            (variance,), scores = principal_scores(gram * roots * roots[:, None])
+            gram = recentred(updates.gram().take(rows, 0).take(rows, 1), share)
+            variances, scores = principal_scores(gram * roots * roots[:, None])
+            variance = variances.item()
             if variance < least:
                 best, least = weights, variance
             if variance == 0:

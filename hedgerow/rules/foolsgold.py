@@ -35,10 +35,9 @@ class FoolsGold(Rule):
         histories, names = self._histories, [str(client) for client in updates.ids]
         zero = updates.vector(np.zeros(updates.d, np.float32))
         past = [updates.vector(histories.get(name, zero), "remembered history") for name in names]
-        gram = sum(
-            updates.columns(span).plus([row[span] for row in past]).gram_about(None)
-            for span in updates.spans()
-        )
+        gram = np.zeros((updates.n, updates.n))
+        for span in updates.spans():
+            gram += updates.columns(span).plus([row[span] for row in past]).gram_about(None)
         likeness = cosines(gram)
         np.fill_diagonal(likeness, 0)
         weights = _weights(likeness)

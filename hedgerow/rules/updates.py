@@ -123,18 +123,24 @@ class Updates:
         assert self.mix is not None
         weights = np.column_stack([self.mix, self.mix.sum(1) - centre_scale])
         mixed = product(weights, gram, weights.T)
-        return (mixed + mixed.T) / 2
+        # Equal mixtures must tie exactly, and BLAS may round them differently.
+        seen: dict[bytes, int] = {}
+        first = [seen.setdefault(row.tobytes(), index) for index, row in enumerate(weights)]
+        return ((mixed + mixed.T) / 2).take(first, 0).take(first, 1)
 
     def squared_distances(self) -> Floats:
         return squared_distances(self.gram())
 
     def norms(self) -> Floats:
-        return np.sqrt(self.source.squares()) if self.mix is None else self.distances_to(None)
+        return self.distances_to(None)
 
     def distances_to(self, point: Native | None) -> Floats:
-        if self.mix is None:
-            return np.sqrt(self.source.measure(point)[2])
-        return np.sqrt(np.maximum(self.gram_about(point).diagonal(), 0))
+        source = self.source
+        if self.mix is not None:
+            return np.sqrt(np.maximum(self.gram_about(point).diagonal(), 0))
+        squares = source.squares() if point is None else source.backend.gaps(source.matrix, point)
+        source.vouch(squares.max() < LARGEST_SQUARE)
+        return np.sqrt(squares)
 
     def dots(self, vector: Native) -> Floats:
         dots = self.source.measure(vector)[1]

@@ -1,8 +1,11 @@
 """The passes over an (n, d) matrix that every rule stands on. CPU or GPU is chosen here alone."""
 
+import os
 import sys
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
+from shutil import which
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -24,7 +27,10 @@ class Backend(Protocol):
     """
 
     def measure(self, matrix: Native, vector: Native | None) -> Floats:
-        """Three rows: each ‖x‖², ⟨x, v⟩ and ‖x − v‖², in double precision. No vector means zero."""
+        """Two rows: each ‖x‖² and ⟨x, v⟩, in double precision. No vector means zero."""
+
+    def gaps(self, matrix: Native, point: Native) -> Floats:
+        """Each ‖x − point‖², in double precision."""
 
     def gram(self, matrix: Native, centre: Native, exact: bool = False) -> Floats:
         """The Gram matrix of x₁ − c, …, xₙ − c and, last, c. `exact` multiplies in double precision."""
@@ -78,7 +84,7 @@ def adopt(updates: Any) -> tuple[Backend, Native, Any]:
         raise SettingError(
             f"updates must be an (n, d) matrix with d ≥ 1, not of shape {tuple(updates.shape)}"
         )
-    on_device = _is_tensor(updates) and not updates.is_cpu
+    on_device = _is_tensor(updates) and updates.is_cuda and _triton_works()
     matrix = updates.detach() if on_device else host(updates)
     dtype = host(matrix.new_empty(0, device="cpu")).dtype if on_device else matrix.dtype
     if dtype.kind not in "fiub":
@@ -91,7 +97,7 @@ def give_back(vector: Native, prototype: Any) -> Any:
     """`vector` as the kind of array that the updates came in."""
     if isinstance(prototype, np.ndarray):
         return vector.astype(prototype.dtype, copy=False) if prototype.dtype.kind == "f" else vector
-    tensor = sys.modules["torch"].as_tensor(vector)
+    tensor = sys.modules["torch"].as_tensor(vector, device=prototype.device)
     return tensor.to(prototype.dtype) if prototype.is_floating_point() else tensor
 
 
@@ -99,6 +105,14 @@ def give_back(vector: Native, prototype: Any) -> Any:
 def backend(name: str) -> Any:
     """The backend of that name, loaded on first use since numba and torch are slow to import."""
     return import_module(f"{__name__}.{name}")
+
+
+@cache
+def _triton_works() -> bool:
+    """Whether CUDA kernels can be compiled here. If not, tensors are aggregated on the CPU and sent back."""
+    if find_spec("triton") is None or not (os.environ.get("CC") or which("gcc") or which("clang")):
+        return False
+    return tuple(map(int, import_module("triton").__version__.split(".")[:2])) >= (3, 6)
 
 
 def _is_tensor(values: Any) -> bool:

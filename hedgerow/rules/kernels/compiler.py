@@ -16,7 +16,8 @@ LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 
 def compiled(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
     """Compile on first use, free of the GIL, and cache beside the source or else in the user's cache."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    # Loops allocate nothing, so they can do without the reference counts that each slice would update.
+    options: dict[str, Any] = {"_nrt": False, "nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # Neither place can be written.
@@ -33,6 +34,20 @@ def _row(context: Any, builder: Any, kind: Any, tile: Any, row: Any) -> Any:
     vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
     data = context.make_array(kind)(context, builder, tile).data
     return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
+
+
+@intrinsic
+def fetch(_: Any, tile: Any, row: Any, values: Any, index: Any) -> Any:
+    """tile[row] = the `index`-th vector of `values`. Returns whether it is finite."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = builder.load(_row(context, builder, values, args[2], args[3]), align=4)
+        builder.store(vector, _row(context, builder, tile, args[0], args[1]), align=4)
+        nothing = builder.fsub(vector, vector)  # NaN for NaN and the infinities alone
+        lanes = builder.bitcast(builder.fcmp_unordered("uno", nothing, nothing), ir.IntType(LANES))
+        return builder.icmp_unsigned("==", lanes, lanes.type(0))
+
+    return types.boolean(tile, types.intp, values, types.intp), emit
 
 
 @intrinsic

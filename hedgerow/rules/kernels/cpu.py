@@ -1,6 +1,7 @@
 """The `Backend` for numpy arrays: compiled loops over parts of the columns, a thread to each part."""
 
 from collections.abc import Callable
+from math import isqrt, prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,8 +14,8 @@ from hedgerow.rules.kernels.threads import in_parallel
 
 T = TypeVar("T")
 
-PART = 500_000
-"""The fewest values that are worth handing to another thread."""
+PART = 800_000
+"""The fewest values that are worth a second thread."""
 TINY = 1e-24
 """Squared distances below this have lost terms to underflow in single precision."""
 
@@ -41,9 +42,18 @@ def measure(matrix: Array, vector: Array | None) -> Floats:
     other = matrix[0, :0] if vector is None else vector
 
     def part(start: int, stop: int) -> Floats:
-        out = np.zeros((3, len(matrix)))
+        out = np.zeros((2, len(matrix)))
         loops.measure(matrix, other, out, start, stop)
         return out
+
+    return _total(_split(part, matrix))
+
+
+def gaps(matrix: Array, point: Array) -> Floats:
+    def part(start: int, stop: int) -> Floats:
+        out = np.empty(len(matrix) + 3)
+        loops.gaps(matrix, point, out, start, stop)
+        return out[:-3]
 
     return _total(_split(part, matrix))
 
@@ -74,9 +84,10 @@ def central_gram(matrix: Array) -> Floats:
 def combine(matrix: Array, weights: Floats, base: Array | None, share: float) -> tuple[Array, bool]:
     out = np.empty(matrix.shape[1], matrix.dtype)
     base = matrix[0, :0] if base is None else base
+    rows = weights.nonzero()[0]
 
     def part(start: int, stop: int) -> bool:
-        return loops.combine(matrix, weights, base, share, np.empty(2 * loops.BLOCK), out, start, stop)
+        return loops.combine(matrix, rows, weights, base, share, np.empty(2 * loops.BLOCK), out, start, stop)
 
     return out, all(_split(part, matrix))
 
@@ -111,7 +122,7 @@ def _sparse(mix: Floats | None, matrix: Array) -> tuple[Indices, Indices, Indice
 def _split(part: Callable[[int, int], T], matrix: Array, least: int = 1) -> list[T]:
     """`part(start, stop)` over ranges of at least `least` columns, which the shape alone decides."""
     d = matrix.shape[1]
-    parts = min(matrix.size // PART, d // least, 16)
+    parts = min(isqrt(4 * matrix.size // PART), d // least, 16)
     if parts < 2:
         return [part(0, d)]
     step = -(-d // (parts // 2 * 2 * LANES)) * LANES
@@ -119,9 +130,10 @@ def _split(part: Callable[[int, int], T], matrix: Array, least: int = 1) -> list
 
 
 def _total(parts: list[Floats]) -> Floats:
-    for part in parts[1:]:
+    if len(parts) > 1:
         with np.errstate(all="ignore"):
-            parts[0] += part
+            for part in parts[1:]:
+                parts[0] += part
     return parts[0]
 
 
@@ -135,8 +147,5 @@ def _plain(array: Array, dtype: Any) -> Array:
 
 def _scratch(shape: tuple[int, ...], dtype: Any) -> Array:
     """Uninitialised memory that starts on a cache line."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    memory = np.empty(size + 64, np.uint8)
+    memory = np.empty(prod(shape) + 16, dtype)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)

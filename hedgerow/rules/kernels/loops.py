@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.rules.kernels.compiler import LANES, blend, compiled, order_pair, reordered
+from hedgerow.rules.kernels.compiler import LANES, blend, compiled, fetch, order_pair, reordered
 
 BLOCK = 1024
 """Columns per block."""
@@ -19,44 +19,59 @@ BAND = 64
 
 @reordered
 def measure(matrix: Any, vector: Any, out: Any, start: int, stop: int) -> None:
-    """Add each row's ‖x‖², ⟨x, v⟩ and ‖x − v‖² to `out`. An empty `vector` asks for the first alone."""
+    """Add each row's ‖x‖² and, unless `vector` is empty, its ⟨x, v⟩ to `out`."""
     for left in range(start, stop, 16 * BLOCK):
         right = min(left + 16 * BLOCK, stop)
         other = vector[left:right]
         for i in range(len(matrix)):
             row = matrix[i, left:right]
-            square = dot = gap = 0.0
-            if len(other):
-                for k in range(len(row)):
-                    x, v = np.float64(row[k]), np.float64(other[k])
-                    square += x * x
-                    dot += x * v
-                    gap += (x - v) * (x - v)
-            else:
-                for k in range(len(row)):
-                    square += np.float64(row[k]) * np.float64(row[k])
+            square = dot = 0.0
+            for k in range(len(row)):
+                x = np.float64(row[k])
+                square += x * x
+                if len(other):
+                    dot += x * other[k]
             out[0, i] += square
             out[1, i] += dot
-            out[2, i] += gap if len(other) else square
+
+
+@reordered
+def gaps(matrix: Any, point: Any, out: Any, start: int, stop: int) -> None:
+    """Write each row's ‖x − point‖² to `out`, which is padded to fours of rows."""
+    last, origin = len(matrix) - 1, point[start:stop]
+    for i in range(0, len(matrix), 4):
+        p, q = matrix[i, start:stop], matrix[min(i + 1, last), start:stop]
+        r, u = matrix[min(i + 2, last), start:stop], matrix[min(i + 3, last), start:stop]
+        pp = qq = rr = uu = 0.0
+        for k in range(len(origin)):
+            v = np.float64(origin[k])
+            pp, qq = pp + (p[k] - v) ** 2, qq + (q[k] - v) ** 2
+            rr, uu = rr + (r[k] - v) ** 2, uu + (u[k] - v) ** 2
+        out[i], out[i + 1], out[i + 2], out[i + 3] = pp, qq, rr, uu
 
 
 @compiled
 def combine(
-    matrix: Any, weights: Any, base: Any, share: float, total: Any, out: Any, start: int, stop: int
+    matrix: Any, rows: Any, weights: Any, base: Any, share: float, total: Any, out: Any, start: int, stop: int
 ) -> bool:
-    """out = Σ wᵢxᵢ + share · base, summed in the doubles of `total`. Returns whether it is finite."""
-    finite = True
+    """out = Σ wᵢxᵢ over `rows`, plus share · base, summed in `total`. Returns whether it is finite."""
+    finite, fours = True, len(rows) // 4 * 4
     for left in range(start, stop, len(total)):
         right = min(left + len(total), stop)
         width = right - left
-        row = base[left:right]
+        p = base[left:right]
         for k in range(width):
-            total[k] = share * row[k] if len(row) else 0.0
-        for i in range(len(matrix)):
-            if weights[i] != 0:
-                weight, row = weights[i], matrix[i, left:right]
-                for k in range(width):
-                    total[k] += weight * row[k]
+            total[k] = share * p[k] if len(p) else 0.0
+        for i in range(0, fours, 4):
+            a, b, c, d = weights[rows[i]], weights[rows[i + 1]], weights[rows[i + 2]], weights[rows[i + 3]]
+            p, q = matrix[rows[i], left:right], matrix[rows[i + 1], left:right]
+            r, u = matrix[rows[i + 2], left:right], matrix[rows[i + 3], left:right]
+            for k in range(width):
+                total[k] += (a * p[k] + b * q[k]) + (c * r[k] + d * u[k])
+        for i in range(fours, len(rows)):
+            a, p = weights[rows[i]], matrix[rows[i], left:right]
+            for k in range(width):
+                total[k] += a * p[k]
         target = out[left:right]
         for k in range(width):
             target[k] = total[k]
@@ -152,13 +167,11 @@ def middle(
         tiles = (width + LANES - 1) // LANES
         for i in range(len(rows)):
             row = matrix[rows[i], left : left + width]
-            for k in range(width):
-                finite &= abs(row[k]) < np.inf
             for t in range(width // LANES):
-                for k in range(LANES):
-                    panel[t, i, k] = row[t * LANES + k]
+                finite &= fetch(panel[t], i, row, t)
             for k in range(width % LANES):
-                panel[tiles - 1, i, k] = row[(tiles - 1) * LANES + k]
+                panel[tiles - 1, i, k] = value = row[(tiles - 1) * LANES + k]
+                finite &= abs(value) < np.inf
         for t in range(tiles):
             tile = panel[t]
             if len(ends):
