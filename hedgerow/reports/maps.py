@@ -63,7 +63,7 @@ def _most_telling(run: Run, everyone: set[str]) -> list[str]:
 
 
 def _rejected_shares(run: Run, names: list[str], span: int) -> np.ndarray:
-    """For each node and `span` of rounds, the share of its replies rejected; or ABSENT; or NaN if not asked."""
+    """For each node and `span` of rounds: the share of its replies rejected, ABSENT, or NaN if unasked."""
     rows = {name: row for row, name in enumerate(names)}
     asked, absent, rejected = counts = np.zeros((3, len(names), ceil(len(run.rounds) / span)))
     for position, line in enumerate(run.rounds):

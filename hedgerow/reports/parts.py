@@ -46,7 +46,8 @@ def figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layo
 
     def axis(settings: dict[str, Any]) -> dict[str, Any]:
         title = {"text": plain(settings.get("title", "")), "standoff": 8}
-        return {"automargin": True, "zeroline": False, "gridcolor": "#e8ebe7", **settings, "title": title}
+        style = {"automargin": True, "zeroline": False, "gridcolor": "#e8ebe7", "ticklabelstandoff": 4}
+        return style | settings | {"title": title}
 
     base = {
         "height": 300,

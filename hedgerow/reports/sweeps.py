@@ -35,7 +35,11 @@ def sweep_report(sweep: Sweep) -> Report:
     by_row = grouped(sweep.cells, [pivot.rows])
     worst = {label: found for (label,), cells in by_row.items() if (found := pivot.worst(cells))}
     ranked = dict(sorted(worst.items(), key=lambda item: -item[1][0]))
-    facts = {"Best worst case": f"{label}, {percent(found[0])}" for label, found in list(ranked.items())[:1]}
+    # A rule is not the best for having missed its worst cell.
+    fullest = max((len(scores(cells, "accuracy")) for cells in by_row.values()), default=0)
+    partial = {label for label in ranked if len(scores(by_row[label,], "accuracy")) < fullest}
+    best = next((label for label in ranked if label not in partial), None)
+    facts = {} if best is None else {"Best worst case": f"{best}, {percent(ranked[best][0])}"}
     facts |= {status.capitalize(): f"{count:,} of {len(sweep.cells):,}" for status, count in counts.items()}
     facts["Computed in"] = duration(sum(scores(sweep.cells, "seconds")))
     charts = []
@@ -43,7 +47,7 @@ def sweep_report(sweep: Sweep) -> Report:
         costs = {label: fmean(scores(by_row[label,], "seconds-per-round")) for label in ranked}
         charts = [
             *_maps(pivot, "accuracy"),
-            _worst_cases(pivot, ranked),
+            _worst_cases(pivot, ranked, partial),
             _bars(
                 "cost",
                 "Cost",
@@ -100,11 +104,17 @@ def _spread(values: list[float]) -> str:
     return f"{mean}<br>±{100 * stdev(values):.1f}" if len(values) > 1 else mean
 
 
-def _worst_cases(pivot: Pivot, ranked: dict[str, tuple[float, Cell]]) -> Chart:
-    others = [axis.name for axis in pivot.axes if axis is not pivot.rows]
-    notes = [
-        " ".join([percent(score), *(cell.labels[name] for name in others)]) for score, cell in ranked.values()
-    ]
+def _worst_cases(pivot: Pivot, ranked: dict[str, tuple[float, Cell]], partial: set[str]) -> Chart:
+    notes = []
+    for label, (score, cell) in ranked.items():
+        conditions = _name({axis.name: cell.labels[axis.name] for axis in pivot.conditions})
+        parts = (
+            percent(score),
+            cell.labels.get(pivot.columns.name),
+            conditions,
+            label in partial and "incomplete",
+        )
+        notes.append(", ".join(part for part in parts if part))
     lowest = {label: score for label, (score, _) in ranked.items()}
     caption = "The lowest final accuracy, as a mean over seeds, and where it occurs."
     return _bars("worst", "Worst case", caption, lowest, PERCENT | {"range": [0, 1]}, notes)
