@@ -41,8 +41,7 @@ FIGURES = {
 class Device:
     """This machine. It is measured at most once in `FRESH_SECONDS`, so that short rounds stay short."""
 
-    def __init__(self, thermometer: Path = THERMOMETER) -> None:
-        self._thermometer = thermometer
+    def __init__(self) -> None:
         self._lock = Lock()
         self._busy = self._total = self._due = 0.0
         self._figures: Figures = {}
@@ -60,7 +59,7 @@ class Device:
             "device-resident": psutil.Process().memory_info().rss,
         }
         with suppress(OSError, ValueError):  # most virtual machines have none
-            figures["device-temperature"] = int(self._thermometer.read_text()) / 1000
+            figures["device-temperature"] = int(THERMOMETER.read_text()) / 1000
         return figures
 
     def _cpu(self) -> float:
@@ -91,8 +90,8 @@ def reporting_device(device: Device | None = None) -> Mod:
 class DeviceMetrics(Collector):
     """The figures of this machine, which is called `name`, and those that other nodes last reported."""
 
-    def __init__(self, registry: CollectorRegistry, name: str, device: Device | None = None) -> None:
-        self.device = device or Device()
+    def __init__(self, registry: CollectorRegistry, name: str) -> None:
+        self.device = Device()
         self._name = name
         self._reports: dict[str, Figures] = {}
         registry.register(self)

@@ -1,0 +1,35 @@
+"""The command that finds out why a machine cannot take part."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hedgerow.cli.deploying import Data
+from hedgerow.cli.terminal import Changes, parse_changes
+from hedgerow.errors import SettingError
+
+app = typer.Typer()
+
+COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
+
+
+@app.command()
+def doctor(
+    folder: Annotated[Path | None, typer.Argument(metavar="[KIT]", help="This machine's kit.")] = None,
+    data: Data = None,
+    changes: Changes = None,
+) -> None:
+    """Check this machine and its kit, and say how to mend each fault."""
+    if folder is None and (data or changes):
+        raise SettingError("--data and --set apply to a kit; name one")
+
+    from hedgerow.doctor import examine
+
+    faults = 0
+    for finding in examine(folder, parse_changes(changes) if changes else None, data):
+        status = typer.style(f"{finding.status:<8}", fg=COLOURS[finding.status])
+        typer.echo(f"{status} {finding.topic:<12} {finding.text}".replace("\n", "\n" + " " * 22))
+        faults += finding.failed
+    typer.echo(f"{faults or 'No'} fault{'s' * (faults != 1)} found.")
+    raise typer.Exit(1 if faults else 0)

@@ -1,0 +1,15 @@
+"""What a check finds."""
+
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    """Unless all is well, `text` names the cause and the cure."""
+
+    status: Literal["ok", "warning", "fault"]
+    topic: str
+    text: str
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "fault"

@@ -1,0 +1,87 @@
+"""Checks of a kit: its folder, its credentials and its data."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from hedgerow.client.compute import prepare_torch
+from hedgerow.client.nodes import Nodes
+from hedgerow.doctor.findings import Finding
+from hedgerow.doctor.trial import trial
+from hedgerow.errors import HedgerowError
+from hedgerow.kits.kit import MANIFEST, Kit
+from hedgerow.network.grid import node_context
+
+LEAST_DISK = 200e6
+NOTICE = timedelta(days=30)
+
+
+def storage(kit: Kit) -> Finding:
+    folder, free = kit.folder, shutil.disk_usage(kit.folder).free
+    if not os.access(folder, os.W_OK):
+        return Finding("warning", "kit", f"this user cannot keep state in {folder}; make them its owner")
+    if free < LEAST_DISK:
+        return Finding("warning", "kit", f"{folder} has {free / 1e6:.0f} MB for checkpoints; make room")
+    return Finding("ok", "kit", f"a {kit.manifest.role}'s, with {free / 1e9:.1f} GB of disk free")
+
+
+def certificate(kit: Kit) -> Finding:
+    credentials = kit.credentials
+    try:
+        credentials.check()
+    except HedgerowError as error:
+        return Finding("fault", "certificate", str(error))
+    end = credentials.certificate.not_valid_after_utc
+    text = f"{credentials.name}, valid until {end:%F}"
+    if end - datetime.now(UTC) < NOTICE:
+        return Finding("warning", "certificate", f"{text}; run `hedgerow kits renew KITS {credentials.name}`")
+    return Finding("ok", "certificate", text)
+
+
+def privacy(kit: Kit) -> Iterator[Finding]:
+    """Copying a kit, by a memory stick above all, can lose its permissions."""
+    if not kit.folder.stat().st_mode & 0o011:
+        return
+    secrets = (kit.credentials.key_file, kit.folder / MANIFEST)
+    if exposed := [str(path) for path in secrets if path.stat().st_mode & 0o077]:
+        yield Finding("warning", "key", f"other users can read it; run `chmod 600 {shlex.join(exposed)}`")
+
+
+def roster(kit: Kit) -> Iterator[Finding]:
+    if kit.manifest.role != "server":
+        return
+    try:
+        nodes, quorum = len(kit.roster().nodes()), kit.scenario.quorum
+    except HedgerowError as error:
+        yield Finding("fault", "roster", str(error))
+        return
+    text = f"{nodes} nodes, for a quorum of {quorum}"
+    if nodes < quorum:
+        yield Finding("fault", "roster", f"{text}; run `hedgerow kits add`, or lower network.quorum")
+    else:
+        yield Finding("ok", "roster", text)
+
+
+def data(kit: Kit) -> Finding:
+    return trial("data", lambda: _load(kit), "mend the code that the scenario names, or give --data")
+
+
+def _load(kit: Kit) -> Finding:
+    """Does what the node does as it starts."""
+    scenario, nodes = kit.scenario, Nodes(kit.scenario)
+    prepare_torch(scenario.device, scenario.threads)
+    if kit.manifest.role == "server":
+        from hedgerow.server import Coordinator
+
+        Coordinator(nodes, kit.manifest.secret)
+        test = None if scenario.evaluation.by == "clients" else nodes.task.test
+        held = "the clients score the model" if test is None else f"{len(test):,} test samples"
+    elif scenario.federation.has_peers and kit.node not in scenario.graph.learners:
+        return Finding("ok", "data", "a proxy needs none")
+    else:
+        nodes.client(node_context(kit.node, scenario.federation.nodes), None)
+        own = nodes.task.custom_client(kit.node) is not None
+        held = "a client of your own" if own else f"{len(nodes.task.node_data(kit.node)):,} training samples"
+    return Finding("ok", "data", f"{scenario.data.name}: {held}")
