@@ -116,6 +116,10 @@ def _axis(name: str, values: Any) -> Axis:
         raise SettingError(f"axes.{name} should be a list of one value or more; a fixed value goes in [set]")
     if len(values) > MAX_CELLS:
         raise SettingError(f"axes.{name} has more values than the {MAX_CELLS:,} cells that a sweep may have")
+    try:
+        json.dumps(values, allow_nan=False)
+    except (TypeError, ValueError):
+        raise SettingError(f"axes.{name} holds a date, nan or inf, which no setting takes") from None
     by_label: Table = {}
     for value in values:
         if (label := _label(value)) in by_label:
