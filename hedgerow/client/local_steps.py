@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from hedgerow.client import backprop
 from hedgerow.tasks.settings import TrainingSettings
 
 Step = Callable[[Tensor], None]
@@ -21,6 +22,8 @@ def gradients(
     model: nn.Module, trained: Sequence[Tensor], x: Tensor, y: Tensor
 ) -> tuple[Tensor, Sequence[Tensor | None]]:
     """The minibatch's loss, and its gradient for each of `trained`: None for one that played no part."""
+    if backprop.applies(model, trained, x):
+        return backprop.gradients(model, trained, x, y)
     if y.shape[0] == 1:
         with _running_statistics(model):
             scores = model(x)

@@ -69,7 +69,8 @@ class Reader:
         data = self.data
         is_table = sources.READERS.get(Path(data.name).suffix.lower()) is read_table
         shape = data.shape or (data.features and (len(data.features),))
-        if data.classes and shape and (data.features or not (is_table and data.per_node)):
+        several_tables = is_table and (data.per_node or isinstance(data.test, str))
+        if data.classes and shape and (data.features or not several_tables):
             return data.model_copy(update={"shape": shape})
         if not self.per_node:
             first = self.shared

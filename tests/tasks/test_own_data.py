@@ -113,6 +113,12 @@ def test_described_settings_serve_machines_that_hold_one_file_or_none(tmp_path):
     assert torch.equal(client.x, expected.x) and torch.equal(client.y, expected.y)
 
 
+def test_a_test_table_is_read_in_the_training_tables_order(tmp_path):
+    write(tmp_path, TABLES)
+    stated = task(tmp_path / "0.csv", test=tmp_path / "1.csv", classes=["ant", "bee", "cat"], shape=[2])
+    assert stated.test.x[0].tolist() == [3, 4]
+
+
 def test_a_lone_node_does_not_guess_the_classes(tmp_path):
     write(tmp_path, TABLES)
     with pytest.raises(SettingError, match=r"agree on data\.classes and data\.features"):
