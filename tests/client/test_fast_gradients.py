@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+from threadpoolctl import threadpool_limits
+from torch.nn.functional import cross_entropy
+
+from hedgerow.client import backprop
+from hedgerow.client.replay import Replay
+from hedgerow.client.torch_client import TorchClient
+from hedgerow.errors import SettingError
+from hedgerow.tasks.models import arrays_of, buffer_names, networks
+from hedgerow.tasks.models.scaling import scaling
+from hedgerow.tasks.samples import Samples
+from hedgerow.tasks.settings import TrainingSettings
+
+SHAPE = (1, 16, 16)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)
+
+
+def built_in(network, data_set="mnist"):
+    return torch.nn.Sequential(scaling(data_set, SHAPE), *network)
+
+
+def samples(count):
+    return torch.rand(count, *SHAPE), torch.randint(5, (count,))
+
+
+@pytest.mark.parametrize("hidden", [(), (7,), (9, 4)])
+@pytest.mark.parametrize(("count", "gain"), [(1, 1), (33, 1), (33, 1000)])
+def test_the_closed_form_is_what_autograd_finds(hidden, count, gain):
+    model, (x, y) = built_in(networks.dense(SHAPE, 5, hidden)), samples(count)
+    trained, x = list(model.parameters()), gain * x
+    assert backprop.applies(model, trained, x)
+    loss, found = backprop.gradients(model, trained, x, y)
+    expected = cross_entropy(model(x), y)
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(found, torch.autograd.grad(expected, trained), rtol=1e-4, atol=1e-5 * gain)
+
+
+def test_the_closed_form_does_not_depend_on_the_threads_of_blas():
+    model, (x, y) = built_in(networks.dense(SHAPE, 5, (300,))), samples(250)
+
+    def on(threads):
+        with threadpool_limits(threads, "blas"):
+            return backprop.gradients(model, list(model.parameters()), x, y)[1]
+
+    torch.testing.assert_close(on(1), on(2), rtol=0, atol=0)
+
+
+def test_the_closed_form_leaves_other_models_to_autograd():
+    model, (x, _) = built_in(networks.dense(SHAPE, 5, (7,))), samples(2)
+    assert not backprop.applies(model, list(model.parameters())[1:], x)
+    model[3] = torch.nn.Tanh()
+    assert not backprop.applies(model, list(model.parameters()), x)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("data_set", ["mnist", "one's own"])
+@pytest.mark.parametrize("network", [networks.resnet14, lambda *task: networks.dense(*task, (7,))])
+def test_a_cuda_graph_gives_the_gradients_of_the_cpu(data_set, network, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    data, training = Samples(*samples(40), 5), TrainingSettings(exchange="gradients", batch_size=8)
+    cpu, gpu = (
+        TorchClient(built_in(network(SHAPE, 5), data_set), data, training, seed=0, node=0, device=device)
+        for device in ("cpu", "cuda")
+    )
+    model, names = arrays_of(cpu.model), buffer_names(cpu.model)
+    buffers = ",".join(str(index) for index, name in enumerate(model) if name in names)
+    for number in range(1, 5):
+        config = {"exchange": "gradients", "server-round": number, "buffers": buffers}
+        (expected, _, figures), (found, _, same) = (c.fit(list(model.values()), config) for c in (cpu, gpu))
+        assert same == pytest.approx(figures, rel=1e-4)
+        for name, ours, theirs in zip(model, found, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=2e-3, strict=True)
+            model[name] = theirs if name in names else model[name] - 0.05 * theirs
+    assert gpu.model in Replay._known
+    with pytest.raises(SettingError, match="of shape"):
+        gpu.fit([*list(model.values())[:-1], np.zeros(1, np.float32)], config)
