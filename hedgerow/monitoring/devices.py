@@ -96,9 +96,12 @@ class DeviceMetrics(Collector):
         self._reports: dict[str, Figures] = {}
         registry.register(self)
 
-    def update(self, reports: Mapping[str, Figures], gone: Container[str] = ()) -> None:
-        """Take in `reports`, by node. They may be lies, so only known and possible figures are kept."""
-        kept = {name: report for name, report in self._reports.items() if name not in gone}
+    def update(self, reports: Mapping[str, Figures], keep: Container[str]) -> None:
+        """Take in `reports`, by node. They may be lies, so only known and possible figures are shown.
+
+        Of the earlier reports, those of the nodes in `keep` stay.
+        """
+        kept = {name: report for name, report in self._reports.items() if name in keep}
         self._reports = kept | {name: _believable(report) for name, report in reports.items()}
 
     def collect(self) -> Iterator[Metric]:

@@ -55,7 +55,7 @@ class Monitor(Collector):
         self.rounds.observe(line)
         roster = set(self._roster())
         heard = {node_name(node): report for node, report in (reports or {}).items() if node in roster}
-        self.devices.update(heard, gone=line["reasons"])
+        self.devices.update(heard, keep=set(map(node_name, roster)).difference(line["reasons"]))
 
     def collect(self) -> Iterator[Metric]:
         with self._lock:

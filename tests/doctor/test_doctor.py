@@ -1,0 +1,111 @@
+import os
+import signal
+import socket
+from datetime import UTC, datetime, timedelta
+from importlib import metadata
+
+import pytest
+
+from hedgerow.doctor import kits, machine, reach
+from hedgerow.doctor.trial import trial
+from hedgerow.kits import Kit, KitSet
+from hedgerow.network.certificates import Authority
+from hedgerow.scenario import Scenario
+from hedgerow.server import listening
+from tests.commands import free_port, hedgerow
+
+
+def provision(folder, port):
+    table = {"federation": {"nodes": 3}, "network": {"server": f"127.0.0.1:{port}"}}
+    return KitSet.provision(Scenario.parse(table | {"defence": {"rule": "median"}}), folder).folder
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def folder(tmp_path, port):
+    return provision(tmp_path / "kits", port)
+
+
+def says(finding, status, words):
+    assert finding.status == status and words in finding.text, finding
+
+
+def test_a_healthy_client_passes_without_joining(folder):
+    with listening(Kit.load(folder / "server")) as grid:
+        output = hedgerow("doctor", folder / "node-0")
+        assert not grid.take_traffic()
+    for words in ("trains", "node-0, valid until", "480 training samples", "answers", "No faults"):
+        assert words in output
+
+
+def test_an_illegal_instruction_is_explained_and_the_other_checks_go_on(folder, tmp_path):
+    (tmp_path / "torch.py").write_text("import signal\nsignal.raise_signal(signal.SIGILL)")
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
+    output = hedgerow("doctor", folder / "node-0", expect=1, env=environment)
+    for words in ("illegal instruction", "pip install torch==", "nothing listens", "2 faults"):
+        assert words in output
+
+
+def test_missing_data_is_named(folder, tmp_path):
+    output = hedgerow("doctor", folder / "server", "--set", f"data.name={tmp_path}/none.csv", expect=1)
+    assert f"there is no data at {tmp_path}/none.csv" in output and "1 fault" in output
+
+
+def test_a_trial_survives_whatever_its_subject_does():
+    says(trial("data", lambda: 1 / 0, "mend it"), "fault", "ZeroDivisionError: division by zero; mend it")
+    says(trial("data", lambda: signal.raise_signal(signal.SIGKILL), ""), "fault", "memory")
+    says(trial("data", lambda: os._exit(3), "mend it"), "fault", "status 3")
+
+
+def test_missing_and_mismatched_packages_are_named(monkeypatch):
+    needs = ["numpy<1", "no-such-package", "nor-this; extra == 'dev'"]
+    monkeypatch.setattr(metadata, "requires", lambda _: needs)
+    says(machine.packages(), "fault", "is not numpy<1, and no-such-package is missing; run")
+
+
+@pytest.mark.parametrize(("answer", "statuses"), [("yes", ["ok"]), ("no", ["warning"]), ("", [])])
+def test_the_clock_is_judged_by_what_systemd_says(tmp_path, monkeypatch, answer, statuses):
+    (tmp_path / "timedatectl").write_text(f"#!/bin/sh\necho {answer}")
+    (tmp_path / "timedatectl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [finding.status for finding in machine.clock()] == statuses
+
+
+@pytest.mark.parametrize(
+    ("days", "status", "words"),
+    [(9, "fault", "clock is behind"), (-720, "warning", "kits renew"), (-800, "fault", "expired")],
+)
+def test_a_certificate_is_held_against_the_clock(folder, days, status, words):
+    issued = datetime.now(UTC) + timedelta(days)
+    Authority.load(folder / "authority").issue("node-0", folder / "node-0", now=issued)
+    says(kits.certificate(Kit.load(folder / "node-0")), status, words)
+
+
+def test_a_key_that_others_can_read_is_noticed(folder):
+    kit = Kit.load(folder / "node-0")
+    kit.folder.chmod(0o755)
+    assert not list(kits.privacy(kit))
+    kit.credentials.key_file.chmod(0o644)
+    says(*kits.privacy(kit), "warning", f"chmod 600 {kit.credentials.key_file}")
+
+
+def test_a_roster_too_short_for_a_quorum_is_a_fault(folder):
+    for name in ("node-0", "node-1"):
+        KitSet.load(folder).revoke(name)
+    says(*kits.roster(Kit.load(folder / "server")), "fault", "for a quorum of 2")
+
+
+def test_a_busy_port_is_noticed(folder, port):
+    kit = Kit.load(folder / "server", changes={"network.listen": f"127.0.0.1:{port}"})
+    says(*reach.ports(kit), "ok", "free")
+    with socket.create_server(("127.0.0.1", port)):
+        says(*reach.ports(kit), "warning", "network.listen")
+
+
+def test_another_federations_server_is_named(folder, tmp_path, port):
+    with listening(Kit.load(provision(tmp_path / "other", port) / "server")):
+        says(*reach.links(Kit.load(folder / "node-0")), "fault", "another federation")
