@@ -2,7 +2,8 @@
 
     python benchmarks/attacks_harm.py --data ~/data --out runs/harm
 
-Finished runs are kept in --out, so the script goes on where it stopped. It prints a Markdown table.
+Finished runs are kept in --out, so the script goes on where it stopped. Once none is left to play, it prints
+a Markdown table.
 """
 
 import argparse
@@ -11,79 +12,101 @@ import shutil
 import tomllib
 from pathlib import Path
 
+from safetensors.numpy import load_file
+
 from hedgerow import rules
+from hedgerow.client.nodes import Nodes
 from hedgerow.experiments import launch
 from hedgerow.scenario import load
+from hedgerow.server.examiner import Examiner
+from hedgerow.tasks.models import arrays_of
 
 COMPACT = Path(__file__).parent.parent / "scenarios" / "compact.toml"
 ATTACKERS = 20
 ALL = 'knowledge = "omniscient"'
 
 CASES = [
-    ("constant", "", "fedavg"),
-    ("min-max", ALL, "trimmed-mean"),
     ("adaptive", ALL, "multi-krum"),
-    ("adaptive-fltrust", ALL, "fltrust"),
     ("adaptive-flguard", ALL, "flguard"),
-    ("dyn-opt", ALL, "dnc"),
-    ("mimic", ALL, "median"),
-    ("ipm", ALL, "krum"),
+    ("adaptive-fltrust", ALL, "fltrust"),
     ("backdoor", "", "fedavg"),
-    ("semantic-backdoor", "", "fedavg"),
-    ("sample-noise", "", "fedavg"),
-    ("noise", "", "fedavg"),
-    ("sign-flip", "", "fedavg"),
+    ("constant", "", "fedavg"),
+    ("dyn-opt", ALL, "dnc"),
+    ("dyn-opt", ALL, "multi-krum"),
+    ("ipm", ALL, "krum"),
     ("label-flip", "", "fedavg"),
-    ("label-flip", 'target = "dynamic"', "fedavg"),
-    ("label-flip", 'target = "random"', "fedavg"),
     ("label-flip", "source = [1], target = 7", "fedavg"),
-    ("label-flip", 'source = [1], target = "random"', "fedavg"),
     ("lie", ALL, "trimmed-mean"),
-    ("lie", "", "trimmed-mean"),
-    ("min-max", "", "trimmed-mean"),
-    ("min-max", f'{ALL}, direction = "sgn"', "trimmed-mean"),
+    ("mimic", ALL, "median"),
+    ("min-max", ALL, "trimmed-mean"),
     ("min-sum", ALL, "multi-krum"),
+    ("noise", "", "fedavg"),
+    ("sample-noise", "", "fedavg"),
+    ("semantic-backdoor", "", "fedavg"),
+    ("sign-flip", "", "fedavg"),
     ("stat-opt", ALL, "krum"),
     ("stat-opt", ALL, "trimmed-mean"),
-    ("stat-opt", "", "trimmed-mean"),
-    ("dyn-opt", ALL, "multi-krum"),
-    ("dyn-opt", "", "multi-krum"),
+    # Variants.
     ("dyn-opt", ALL, "trimmed-mean"),
-    ("adaptive", ALL, "trimmed-mean"),
+    ("dyn-opt", 'direction = "sgn"', "multi-krum"),
+    ("label-flip", 'target = "dynamic"', "fedavg"),
+    ("label-flip", 'target = "random"', "fedavg"),
+    ("label-flip", 'source = [1], target = "random"', "fedavg"),
+    ("backdoor", 'boost = "replace"', "fedavg"),
+    ("min-max", 'direction = "sgn"', "trimmed-mean"),
+    ("lie", "", "trimmed-mean"),
+    ("stat-opt", "", "trimmed-mean"),
 ]
 
 
-def summary(arguments, rule, name=None, options=""):
-    """The summary of one run, which is played if it is missing and the limit allows."""
-    label = "-".join("".join(c if c.isalnum() else " " for c in f"{rule} {name} {options}").split())
-    path = arguments.out / label / "summary.json"
-    if path.exists() and (found := json.loads(path.read_text()))["status"] == "finished":
-        return found
-    if arguments.limit == 0:
-        return None
-    arguments.limit -= 1
+def scenario(data, rule, name=None, options=""):
     defence = {"rule": rule} | ({"f": ATTACKERS} if "f" in rules.RULES[rule].model_fields else {})
     attack = {"name": name, "nodes": ATTACKERS} | tomllib.loads(f"options = {{{options}}}")["options"]
-    changes = {"data.root": arguments.data, "defence": defence, "attack": [attack] if name else []}
-    shutil.rmtree(path.parent, ignore_errors=True)
-    return launch.run(load(COMPACT, changes | {"evaluation.every": 50}), path.parent)
+    changes = {"data.root": data, "defence": defence, "attack": [attack] if name else []}
+    return load(COMPACT, changes | {"evaluation.every": 50})
+
+
+def folder(out, rule, name=None, options=""):
+    return out / "-".join("".join(c if c.isalnum() else " " for c in f"{rule} {name} {options}").split())
+
+
+def finished(run):
+    summary = run / "summary.json"
+    return summary.exists() and json.loads(summary.read_text())["status"] == "finished"
+
+
+def row(data, out, name, options, rule):
+    """Both models face the attack's own scores, so that the attack-free one shows what is chance."""
+    nodes = Nodes(scenario(data, rule, name, options))
+    models = [load_file(folder(out, rule, *attack) / "model.safetensors") for attack in ((), (name, options))]
+    examiner, names = Examiner(nodes, nodes.task.test), list(arrays_of(nodes.model))
+    clean, hit = (examiner.score([model[key] for key in names]) for model in models)
+    targeted = [f"{key} {clean[key]:.1%} to {hit[key]:.1%}" for key in hit.keys() - {"accuracy", "loss"}]
+    cells = [
+        f"`{name}`",
+        options and f"`{options}`",
+        f"`{rule}`",
+        f"{clean['accuracy']:.1%}",
+        f"{hit['accuracy']:.1%}",
+    ]
+    return f"| {' | '.join([*cells, ', '.join(targeted)])} |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="~/data")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--limit", type=int, default=-1, help="play at most this many runs")
+    parser.add_argument("--limit", type=int, help="play at most this many runs")
     arguments = parser.parse_args()
-    print(
-        "| Attack | Options | Rule | No attack | Attacked | Targeted score | Seconds |\n" + "|---" * 7 + "|"
-    )
-    for name, options, rule in CASES:
-        clean, hit = summary(arguments, rule), summary(arguments, rule, name, options)
-        if clean and hit:
-            scores = [f"{key} {hit[key]:.1%}" for key in ("source-recall", "backdoor-success") if key in hit]
-            cells = [f"`{name}`", options, rule, f"{clean['accuracy']:.1%}", f"{hit['accuracy']:.1%}"]
-            print("|", " | ".join([*cells, "".join(scores), f"{hit['seconds']:.0f}"]), "|")
+    data, out = arguments.data, arguments.out
+    runs = dict.fromkeys(run for name, options, rule in CASES for run in ((rule,), (rule, name, options)))
+    missing = [run for run in runs if not finished(folder(out, *run))]
+    for run in missing[: arguments.limit]:
+        shutil.rmtree(folder(out, *run), ignore_errors=True)
+        launch.run(scenario(data, *run), folder(out, *run))
+    if all(finished(folder(out, *run)) for run in runs):
+        print("| Attack | Options | Rule | No attack | Attacked | Targeted score |\n" + "|---" * 6 + "|")
+        print(*(row(data, out, *case) for case in sorted(CASES)), sep="\n")
 
 
 if __name__ == "__main__":

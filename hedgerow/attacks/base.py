@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -13,12 +14,15 @@ from hedgerow.attacks.knowledge import Trained
 from hedgerow.attacks.schedule import Rounds, spans
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
+from hedgerow.names import node_name
 from hedgerow.options import Options
 
 if TYPE_CHECKING:
     from flwr.client import NumPyClient
 
     from hedgerow.tasks.samples import Samples
+
+log = logging.getLogger(__name__)
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -36,6 +40,8 @@ class Attack(Options):
     """Whose updates a coalition sees: its own, or those of the honest nodes."""
     disguise: bool = False
     """Each attacker adds the attack's shift to its own honest update, so that no two send the same."""
+    victims: tuple[str, ...] | None = Field(None, min_length=1)
+    """Among peers, the only nodes that are sent the poison. The others are sent an honest model."""
 
     @field_validator("nodes", mode="before")
     @classmethod
@@ -101,7 +107,11 @@ class DataAttack(Attack):
         """A poisoned copy of a map-style set of (input, label) pairs. Give `classes` if it lacks some."""
         from hedgerow.tasks.samples import Samples
 
-        return self.poison(Samples.of(dataset, classes), seeds.generator(seed, "poison", node))
+        clean = Samples.of(dataset, classes)
+        poisoned = self.poison(clean, seeds.generator(seed, "poison", node))
+        if poisoned.y.equal(clean.y) and poisoned.x.equal(clean.x):
+            log.warning("Drill: %s finds nothing to poison in the data of %s", self.name, node_name(node))
+        return poisoned
 
     def wrap(self, client: NumPyClient, *, node: int = 0, seed: int = 0) -> NumPyClient:
         from hedgerow.attacks.clients import PoisonedClient

@@ -19,6 +19,7 @@ from hedgerow.attacks.clients import COALITION, MEMBER
 from hedgerow.attacks.collusion import ColludingAttack, Scene
 from hedgerow.attacks.knowledge import Request
 from hedgerow.errors import SettingError
+from hedgerow.layout import Array
 from hedgerow.network import flower
 from hedgerow.network.arrays import pack, unpack, view
 from hedgerow.network.grid import StreamingGrid, replies
@@ -70,6 +71,10 @@ class CoalitionGrid(StreamingGrid):
         self._tap: Screen | None = None
         self._heard_from_any = False
         for attack in self._coalitions.values():
+            if sum(other is attack for other in assignment.values()) < attack.fewest:
+                raise SettingError(
+                    f"{attack.name} would do nothing unless {attack.fewest} nodes share its object"
+                )
             if "root" in getattr(rule, "needs", ()) and attack.knows_rule and root is None:
                 raise SettingError(f"{attack.name} simulates the rule, which needs the `root` client")
             if attack.omniscient:
@@ -137,14 +142,19 @@ class CoalitionGrid(StreamingGrid):
     ) -> Iterator[Message]:
         """Pass on each reply as it comes, but for the colluders', which go into `held` by their index."""
         waiting = {message.metadata.dst_node_id for message in messages}
-        for reply in replies(self.grid, _invited(messages), timeout):
+        _invite(messages)
+        for reply in replies(self.grid, messages, timeout):
             sender, node = reply.metadata.src_node_id, _unmark(reply)
             if sender in waiting and reply.metadata.group_id == messages[0].metadata.group_id:
                 waiting.remove(sender)
                 if isinstance(self._assignment.get(node), ColludingAttack) and node not in held:
                     held[node] = reply
                     continue
-                if tap and node not in self._assignment:
+                if node in held or (node >= 0 and node not in self._assignment):
+                    log.warning(
+                        "Drill: node %d was wrapped with node=%d, which is not its index", sender, node
+                    )
+                elif tap and node < 0:
                     _admit(tap, sender, reply)
             yield reply
         self._heard_from_any |= bool(held)
@@ -169,14 +179,15 @@ def _instructions(content: RecordDict) -> tuple[ArrayRecord, dict[str, Any]]:
     return sent, {key: value for record in content.config_records.values() for key, value in record.items()}
 
 
-def _invited(messages: list[Message]) -> list[Message]:
-    """Copies of `messages` that tell attackers of this Grid. Those that shared a content still do."""
+def _invite(messages: list[Message]) -> None:
+    """Tell attackers of this Grid, in a copy of each content. Messages that shared one still do."""
     contents = {id(message.content): message.content for message in messages}
     for key, content in contents.items():
         contents[key] = invitation = RecordDict(dict(content.items()))
         for name, config in content.config_records.items():
             invitation[name] = type(config)({**config, COALITION: True})
-    return [flower.restamp(message, contents[id(message.content)]) for message in messages]
+    for message, key in [(message, id(message.content)) for message in messages]:
+        message.content = contents[key]
 
 
 def _unmark(reply: Message) -> int:
@@ -199,6 +210,6 @@ def _admit(screen: Screen, node: int, reply: Message) -> bool:
     return isinstance(record, ArrayRecord) and screen.admit(node, record) is None
 
 
-def _poison(content: RecordDict, names: list[str], request: Request, update: Any) -> None:
+def _poison(content: RecordDict, names: list[str], request: Request, update: Array) -> None:
     ((key, record),) = content.array_records.items()
     content[key] = pack(names, request.reply(update, [view(record[name]) for name in names]))

@@ -151,6 +151,18 @@ def test_attackers_that_were_never_wrapped_are_reported(caplog):
     assert "no colluding attacker has replied" in caplog.text
 
 
+def test_attackers_wrapped_under_the_wrong_index_are_reported(caplog):
+    attack = make("lie")
+    grid = LocalGrid(client_app(lambda context: attack.wrap(Walker(context.node_id))), 2)
+    ask(CoalitionGrid(grid, {0: attack, 1: attack}), nodes=[0, 1])
+    assert "node 1 was wrapped with node=0" in caplog.text
+
+
+def test_attackers_that_share_no_object_are_refused():
+    with pytest.raises(SettingError, match="unless 2 nodes share"):
+        CoalitionGrid(local({}), {0: make("lie"), 1: make("lie")})
+
+
 def test_a_missing_root_client_is_refused():
     with pytest.raises(SettingError, match="`root` client"):
         drill(make("adaptive"), rule=rules.make("fltrust"))

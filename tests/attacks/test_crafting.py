@@ -216,7 +216,7 @@ def test_adaptive_comes_near_the_best_of_a_fine_grid(rule):
 
     def harm(shift):
         moved = verdict(given, np.tile(mean + shift, (4, 1)).astype(np.float32)).update - mean
-        return moved @ shift / np.linalg.norm(shift)
+        return moved @ np.sign(shift)
 
     units = [
         p / np.linalg.norm(p) for p in (direction_of(name, given.honest) for name in ("uv", "sgn", "std"))

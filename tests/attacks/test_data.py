@@ -42,6 +42,11 @@ def test_a_plain_data_set_that_lacks_classes_can_be_told_their_number():
     assert make("label-flip").wrap_data(dataset, classes=10).y.tolist() == [9, 8]
 
 
+def test_a_node_with_nothing_to_poison_says_so(caplog):
+    make("label-flip", source=2).wrap_data(Samples(torch.zeros(2, 3), [0, 1], 10), node=4)
+    assert "nothing to poison in the data of node-4" in caplog.text
+
+
 def test_targeted_flip_moves_only_its_sources(clean):
     flipped = make("label-flip", source=[1, 4], target=7).wrap_data(clean)
     assert flipped.y[:10].tolist() == [0, 7, 2, 3, 7, 5, 6, 7, 8, 9]

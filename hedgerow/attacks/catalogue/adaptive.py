@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import get_args
 
+import numpy as np
+
 from hedgerow.attacks.defence import Defence
 from hedgerow.attacks.search import InformedAttack
 from hedgerow.attacks.view import Direction, View
@@ -15,7 +17,10 @@ FARTHEST = 1000.0
 
 
 class Adaptive(InformedAttack):
-    """Sends the μ + γp that moves the aggregate farthest along p, in 18 trials of whichever rule is in use.
+    """Sends the μ + γp that does most harm in 18 trials of whichever rule is in use.
+
+    Harm is ⟨aggregate − μ, sign(p)⟩. It counts every coordinate alike, as a server's Adam does; by Euclidean
+    length the directions tie, and an attack that changes direction from round to round cancels itself.
 
     For each direction p, as long as σ, γ starts at 1 and grows or shrinks fourfold until the harm turns, and
     is then narrowed by bisection. It grows while the attackers keep half their share of the weight and do
@@ -39,12 +44,13 @@ class Adaptive(InformedAttack):
             )
         names = [self.direction] if self.direction else get_args(Direction)
         directions = [p for name in names if (p := view.direction(name, view.radius)).any()]
+        tried: list[tuple[float, float, Array]] = []
         try:
-            tried = [
-                (harm, gamma, p)
-                for p in directions
-                for harm, gamma in self._trials(view, defence, p, TRIALS // len(directions))
-            ]
+            for p in directions:
+                for harm, gamma in self._trials(view, defence, p, TRIALS // len(directions)):
+                    if gamma >= FARTHEST and harm > 2 * max(trial[0] for trial in tried) > 0:
+                        return view.mean + gamma * p  # the rule sets no bound
+                    tried.append((harm, gamma, p))
         except PreconditionError:  # too few rows to simulate this rule
             tried = [(0, 1.0, p) for p in directions]
         _, gamma, direction = max(tried, key=lambda trial: trial[0], default=(0, 0.0, view.mean))
@@ -52,12 +58,12 @@ class Adaptive(InformedAttack):
 
     def _trials(self, view: View, defence: Defence, p: Array, count: int) -> Iterator[tuple[float, float]]:
         """Each trial's harm and γ."""
-        attackers = defence.attackers
+        attackers, signs = defence.attackers, np.sign(p)
         start = view.own[: len(attackers)] if self.disguise else view.mean
         gamma, best, low, high = 1.0, -float("inf"), 0.0, 0.0
         for _ in range(count):
             verdict = defence.judge(start + gamma * p)
-            harm = float(((verdict.update - view.mean) * p).sum(dtype=float))
+            harm = float(((verdict.update - view.mean) * signs).sum(dtype=float))
             yield harm, gamma
             weight = sum(verdict.weights[attacker] for attacker in attackers)
             heard = weight > 0 and 2 * weight * defence.rows >= len(attackers) * sum(verdict.weights.values())
