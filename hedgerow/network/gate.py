@@ -1,4 +1,4 @@
-"""The gRPC server, which decides who is let in and keeps a link per node. It runs on the Grids' event loop."""
+"""The gRPC server: it decides who is let in, and keeps a link per node. It runs on the event loop."""
 
 import asyncio
 import logging
@@ -103,6 +103,8 @@ class Gate:
             if cause := await self._serve(node, link):
                 self._tell(logging.WARNING, "dropped %s: %s", name, cause)
                 await call.abort(grpc.StatusCode.ABORTED, str(cause))
+        except grpc.aio.InternalError:
+            pass  # it left before it could be told
         finally:
             self._streams[name] -= 1
 

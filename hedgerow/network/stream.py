@@ -24,17 +24,21 @@ PING_SECONDS = 0.05
 
 _OPTIONS = wire.CHANNEL_OPTIONS | {
     "grpc.keepalive_time_ms": 2_000,  # keeps a NAT's entry alive however long training takes
-    "grpc.min_reconnect_backoff_ms": 5_000,  # despite its name, how long a connection attempt may take
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_http_proxy": 0,
     "grpc.enable_retries": 0,  # retries would keep a copy of what was sent
 }
 
 
-def dial(address: str, credentials: Credentials, expect: str | None = None) -> grpc.Channel:
+def dial(
+    address: str, credentials: Credentials, expect: str | None = None, seconds: int = 10
+) -> grpc.Channel:
+    """A channel that may take `seconds` to connect. The certificate there must hold the name `expect`."""
     files = (credentials.authority_file, credentials.key_file, credentials.certificate_file)
     tls = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
-    options = _OPTIONS | ({"grpc.ssl_target_name_override": expect} if expect else {})
+    options = _OPTIONS | {"grpc.min_reconnect_backoff_ms": 1000 * seconds}  # despite its name
+    if expect:
+        options["grpc.ssl_target_name_override"] = expect
     return grpc.secure_channel(f"dns:///{address}", tls, list(options.items()))
 
 

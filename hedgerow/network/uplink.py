@@ -19,6 +19,8 @@ from hedgerow.network.stream import Stream, dial
 log = logging.getLogger(__name__)
 
 FIRST_RETRY, LAST_RETRY, REMINDER = 0.1, 3.0, 60.0
+FIRST_ATTEMPT, LATER_ATTEMPTS = 2, 10
+"""Seconds to connect in: few at first, so that a fault is soon named, and then enough for a poor link."""
 
 
 class Uplink:
@@ -66,7 +68,8 @@ class Uplink:
         self._credentials.check()
         since, delay, told, told_at = time.monotonic(), FIRST_RETRY, "", 0.0
         while not self._stopped.is_set():
-            channel = dial(self.address, self._credentials, self._expect)
+            seconds = LATER_ATTEMPTS if told else FIRST_ATTEMPT
+            channel = dial(self.address, self._credentials, self._expect, seconds)
             stream = self._stream = Stream(channel, self._workers, self._request_limit)
             self._serve(stream)
             if stream.finished or self._stopped.is_set():
