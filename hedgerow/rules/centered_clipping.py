@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt, PrivateAttr
 
 from hedgerow.layout import Array
@@ -33,7 +34,7 @@ class CenteredClipping(Rule):
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
         previous = self._previous
         centre = None if previous is None else updates.vector(previous, "remembered aggregate")
-        weights = 0
+        weights = np.zeros(updates.n)
         for _ in range(self.iterations):
             distances = updates.distances_to(centre)
             step = clip_factors(distances, self.radius or median(distances)) / updates.n

@@ -1,5 +1,6 @@
 import numpy as np
 
+from hedgerow.layout import Array
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Mask
 from hedgerow.rules.kernels.threads import in_parallel, serial_blas
@@ -28,7 +29,7 @@ class SMEA(SubsetRule):
         return updates.mean(members[spreads.argmin()], "outside the group of least variance")
 
 
-def _spreads(gram: Floats, members: Mask) -> Floats:
+def _spreads(gram: Floats, members: Mask) -> Array:
     """The top eigenvalue of each subset's scatter about its own mean."""
     rows = members.nonzero()[1].reshape(len(members), -1)
     grams = gram[rows[:, :, None], rows[:, None]]

@@ -231,7 +231,7 @@ class Updates:
         """The outcome that averages the rows `kept`. If there are none, the update is zero."""
         weights = np.zeros(self.n)
         weights[kept] = 1
-        return self.weighted(weights / max(np.count_nonzero(weights), 1), why)
+        return self.weighted(weights / (np.count_nonzero(weights) or 1), why)
 
     def middle(self, trim: int = 0, keep: int | None = None) -> Outcome:
         """Per coordinate, drop `trim` values from each end, and average the `keep` nearest the median."""

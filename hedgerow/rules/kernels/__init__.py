@@ -86,7 +86,7 @@ def adopt(updates: Any) -> tuple[Backend, Native, Any]:
         )
     on_device = _is_tensor(updates) and updates.is_cuda and _triton_works()
     matrix = updates.detach() if on_device else host(updates)
-    dtype = host(matrix.new_empty(0, device="cpu")).dtype if on_device else matrix.dtype
+    dtype = host(updates.new_empty(0, device="cpu")).dtype if on_device else matrix.dtype
     if dtype.kind not in "fiub":
         raise SettingError(f"updates must be real numbers, not {updates.dtype}")
     module = backend("gpu" if on_device else "cpu")

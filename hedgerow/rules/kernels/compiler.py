@@ -6,12 +6,13 @@ A vector is one row of a tile: `LANES` neighbouring columns, which LLVM splits o
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from llvmlite import ir
+from numba import extending, njit, types
+from numba.core import cgutils, codegen
 
-LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+LANES = 64 if "+avx512f" in codegen.get_host_cpu_features() else 32
+
+intrinsic: Any = extending.intrinsic  # Its callers leave out the first argument, which its type does not say.
 
 
 def compiled(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -23,7 +23,9 @@ def in_parallel(work: Callable[[int], T], parts: int) -> list[T]:
         for part in waiting:
             results[part] = work(part)
 
-    futures = [_pool().submit(drain) for _ in range(helpers)]
+    futures = []
+    with suppress(RuntimeError):  # Pools take no work once the main thread has ended.
+        futures += [_pool().submit(drain) for _ in range(helpers)]
     drain()
     for future in futures:
         if not future.cancel():

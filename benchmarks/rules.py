@@ -1,0 +1,166 @@
+"""Hedgerow's rules beside Flower's and ByzFL's, on the same updates in one run.
+
+    pip install -e '.[bench]'
+    python benchmarks/rules.py [--sizes 100x235146 ...] [--rules median nnm ...] [--device cuda]
+
+Each peer runs by every path that it has, and the fastest counts. Pre-aggregators precede trimmed mean.
+"""
+
+import argparse
+import gc
+import logging
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from math import comb
+from types import SimpleNamespace
+from typing import Any
+
+import byzfl
+import numpy as np
+import torch
+from timing import peak_bytes, seconds
+
+from hedgerow import rules
+
+SIZES = ["100x235146", "20x235146", "10x11000000", "10x10000"]
+MOST_SUBSETS = {"mda": 5_000, "smea": 50}
+
+Contender = tuple[str, Callable[[Any], Any], Callable[[], Any]]
+"""A label, the call to time, and what makes its argument."""
+
+
+def pairings(n: int, radius: float) -> dict[str, tuple[rules.Rule, Any]]:
+    """Each of our rules, with ByzFL's under the same settings if it has one."""
+    f = n // 5
+
+    def chained(ours: dict[str, Any], theirs: Any) -> tuple[rules.Rule, Any]:
+        trimmed_mean = byzfl.TrMean(f)
+        return rules.make("trimmed-mean", f=f, pre=[ours]), lambda rows: trimmed_mean(theirs(rows))
+
+    pairs = {
+        "median": (rules.make("median"), byzfl.Median()),
+        "trimmed-mean": (rules.make("trimmed-mean", f=f), byzfl.TrMean(f)),
+        "krum": (rules.make("krum", f=f), byzfl.Krum(f)),
+        "multi-krum": (rules.make("multi-krum", f=f), byzfl.MultiKrum(f)),
+        "bulyan": (rules.make("bulyan", f=min(f, (n - 3) // 4)), None),
+        "geometric-median": (rules.make("geometric-median"), byzfl.GeometricMedian(nu=1e-6)),
+        "centered-clipping": (rules.make("centered-clipping", radius=100), byzfl.CenteredClipping()),
+        "caf": (rules.make("caf", f=f), byzfl.CAF(f)),
+        "mda": (rules.make("mda", f=f), byzfl.MDA(f)),
+        "smea": (rules.make("smea", f=f), byzfl.SMEA(f)),
+        "meamed": (rules.make("meamed", f=f), byzfl.Meamed(f)),
+        "monna": (rules.make("monna", f=f), byzfl.MoNNA(f)),
+        "nnm": chained({"name": "nnm"}, byzfl.NNM(f)),
+        "bucketing": chained({"name": "bucketing"}, byzfl.Bucketing(2)),
+        "clipping": chained({"name": "clipping", "radius": radius}, byzfl.Clipping(radius)),
+        "arc": chained({"name": "arc"}, byzfl.ARC(f)),
+    }
+    return {name: pair for name, pair in pairs.items() if comb(n, f) <= MOST_SUBSETS.get(name, np.inf)}
+
+
+def flower(name: str, f: int, matrix: np.ndarray) -> Iterator[Contender]:
+    """Flower's strategy and its older function on plain arrays, which is spared the decoding."""
+    from flwr.app import ArrayRecord, MetricRecord, RecordDict
+    from flwr.server.strategy import aggregate
+    from flwr.serverapp import strategy
+
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    n = len(matrix)
+    strategies = {
+        "median": strategy.FedMedian(),
+        "trimmed-mean": strategy.FedTrimmedAvg(beta=0.2),
+        "krum": strategy.Krum(num_malicious_nodes=f),
+        "multi-krum": strategy.MultiKrum(num_malicious_nodes=f, num_nodes_to_select=n - f),
+        "bulyan": strategy.Bulyan(num_malicious_nodes=f),
+    }
+    functions = {
+        "median": aggregate.aggregate_median,
+        "trimmed-mean": lambda results: aggregate.aggregate_trimmed_avg(results, 0.2),
+        "krum": lambda results: aggregate.aggregate_krum(results, f, 0),
+        "multi-krum": lambda results: aggregate.aggregate_krum(results, f, n - f),
+    }
+
+    def reply(row: np.ndarray) -> SimpleNamespace:
+        content = RecordDict({"arrays": ArrayRecord([row]), "metrics": MetricRecord({"num-examples": 1})})
+        return SimpleNamespace(content=content, has_error=lambda: False)
+
+    if name in strategies:
+        yield "Flower", lambda got: strategies[name].aggregate_train(1, got), lambda: list(map(reply, matrix))
+    if name in functions:
+        yield "Flower arrays", functions[name], lambda: [([row], 1) for row in matrix]
+
+
+def contenders(name: str, rule: Any, theirs: Any, updates: Any) -> Iterator[Contender]:
+    paths = {"ByzFL torch": torch.as_tensor(updates)}
+    if isinstance(updates, np.ndarray):
+        paths["ByzFL numpy"] = updates
+        yield from flower(name, getattr(rule, "f", None) or 0, updates)
+    for label, rows in paths.items() if theirs else ():
+        if name == "centered-clipping":  # Its memory is of one kind of array.
+            theirs = byzfl.CenteredClipping()
+        copy = (torch.clone if label.endswith("torch") else np.copy) if name in ("clipping", "arc") else None
+        yield label, theirs, lambda rows=rows, copy=copy: copy(rows) if copy else rows  # Those two overwrite.
+
+
+def timed(call: Callable[[Any], Any], fresh: Callable[[], Any], device: str) -> float:
+    gc.freeze()  # Flower's Bulyan collects garbage for each reply; spare it the objects of other libraries.
+    if device == "cpu":
+        time.sleep(0.05)  # Let the last contender's threads stop spinning.
+        return seconds(call, fresh)
+
+    def synchronised(value: Any) -> Any:
+        torch.cuda.synchronize()
+        return value
+
+    call(fresh())
+    return seconds(lambda rows: synchronised(call(rows)), lambda: synchronised(fresh()))
+
+
+def extra_memory(call: Callable[[], Any], device: str) -> int:
+    if device == "cpu":
+        return peak_bytes(call)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return torch.cuda.max_memory_allocated() - before
+
+
+def compare(size: str, names: list[str] | None, device: str) -> Iterator[float]:
+    """Print a table for one size, and yield each speed-up."""
+    n, d = map(int, size.split("x"))
+    matrix = np.random.default_rng(0).standard_normal((n, d), np.float32)
+    matrix[-(n // 5) :] += 1
+    updates = matrix if device == "cpu" else torch.from_numpy(matrix).to(device)
+    context = rules.Context(own=0)
+    print(f"\n| {n} x {d:,} | Hedgerow, ms | Fastest peer | Its ms | Speed-up | Extra memory / input |")
+    print("|---|--:|---|--:|--:|--:|")
+    for name, (rule, theirs) in pairings(n, radius=d**0.5).items():
+        peers = list(contenders(name, rule, theirs, updates)) if not names or name in names else []
+        if not peers:
+            continue
+
+        def ours(rows: Any = updates, rule: rules.Rule = rule) -> Any:
+            return rule(rows, context=context)
+
+        ours()
+        memory = extra_memory(ours, device) / matrix.nbytes
+        our_time = timed(ours, lambda: updates, device)
+        best, label = min((timed(call, fresh, device), label) for label, call, fresh in peers)
+        row = f"{our_time * 1e3:.3g} | {label} | {best * 1e3:.4g} | {best / our_time:.1f}x | {memory:.2f}"
+        print(f"| {name} | {row} |", flush=True)
+        yield best / our_time
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--sizes", nargs="+", default=SIZES, metavar="NxD")
+    parser.add_argument("--rules", nargs="+")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    options = parser.parse_args()
+    ratios = [ratio for size in options.sizes for ratio in compare(size, options.rules, options.device)]
+    print(f"\nGeometric mean of {len(ratios)} speed-ups: {statistics.geometric_mean(ratios):.1f}x")
+
+
+if __name__ == "__main__":
+    main()

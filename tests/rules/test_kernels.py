@@ -1,0 +1,180 @@
+"""Precision, and the kernels under threads, forks and a read-only installation."""
+
+import doctest
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import hedgerow
+from hedgerow import rules
+from hedgerow.rules.kernels import threads
+from hedgerow.rules.kernels.networks import network
+from tests.rules import reference
+from tests.rules.support import assert_close, honest, make, on_each_device, run
+
+
+def python(code, **arguments):
+    return subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120, **arguments)
+
+
+@pytest.mark.parametrize("n", range(1, 13))
+def test_networks_order_every_input_of_zeros_and_ones(n):
+    """By the zero-one principle, they then order every input."""
+    columns = np.array(list(product([0, 1], repeat=n))).T
+    for trim, ordered in product(range((n + 1) // 2), [False, True]):
+        wires = columns.copy()
+        for low, high in network(n, trim, ordered):
+            wires[[low, high]] = np.sort(wires[[low, high]], axis=0)
+        middle = wires[trim : n - trim]
+        np.testing.assert_array_equal(
+            middle if ordered else np.sort(middle, 0), np.sort(columns, 0)[trim : n - trim]
+        )
+
+
+@on_each_device
+@pytest.mark.parametrize(("n", "d"), [(33, 1), (65, 2049), (100, 9001), (257, 70)])
+@pytest.mark.parametrize("name", ["median", "trimmed-mean", "meamed", "dnc", "monna"])
+def test_awkward_shapes(name, n, d, device):
+    rows = honest(n, d)
+    expected = reference.RULES[name](rows.astype(float), n // 5, None)
+    assert_close(run(make(name, n // 5), rows, device, own=0).update, expected)
+
+
+@on_each_device
+@pytest.mark.parametrize("name", ["median", "trimmed-mean", "meamed", "krum", "multi-krum", "bulyan", "mda"])
+def test_ties(name, device):
+    for seed in range(10):
+        rows = np.random.default_rng(seed).integers(-2, 3, (11, 4))
+        assert_close(
+            run(make(name, 2), rows, device).update + 9, reference.RULES[name](rows * 1.0, 2, None) + 9
+        )
+
+
+def strained(case, seed):
+    """Updates on which distances from plain float32 products are wrong."""
+    rows = honest(11, 3000, seed)
+    if case == "tiny":
+        return rows * np.float32(1e-30)
+    if case == "huge":
+        return rows * np.float32(1e30)
+    rows = rows * np.float32(1e-3) + 100 * honest(1, 3000, 50)
+    if case == "offset and outliers":
+        rows[[0, 5]] = [[1e30], [0]]
+    if case == "outliers that look central":
+        rows[[0, 5]] = np.median(rows, axis=0)
+        rows[[0, 5], 1] = 1e6, 1e25
+    return rows
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    "case", ["tiny", "huge", "offset", "offset and outliers", "outliers that look central"]
+)
+@pytest.mark.parametrize("pre", [[], ["nnm"]], ids=["alone", "nnm"])
+def test_krum_chooses_as_float64_does(case, pre, device):
+    for seed in range(4):
+        rows = strained(case, seed)
+        mix = np.eye(11)
+        if pre:
+            exact = rows.astype(float)
+            mix = np.array([np.isin(range(11), reference.nearest(exact, row, 6)) / 6 for row in exact])
+        kept = reference.krum_ranking(np.array([(m[:, None] * rows).sum(0) for m in mix]), 4)[:7]
+        rule = rules.MultiKrum(f=4, pre=[rules.NNM(f=5)] if pre else [])
+        assert list(run(rule, rows, device).weights.values()) == pytest.approx(mix[kept].mean(0))
+
+
+def test_two_threads_at_once_agree_and_leave_blas_as_it_was():
+    rows = honest(30, 40_000)
+    names = ["multi-krum", "median", "caf", "dnc"] * 4
+    expected = [make(name, pre=["nnm"])(rows).update for name in names]
+    with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
+        before = threadpool_info()
+        np.testing.assert_array_equal(
+            list(pool.map(lambda n: make(n, pre=["nnm"])(rows).update, names)), expected
+        )
+        assert threadpool_info() == before
+
+
+def test_thread_limits_are_respected():
+    with threadpool_limits(1):
+        assert threads.allowed() == 1
+    with threadpool_limits(2), threads.serial_blas():
+        assert threads.allowed() == 2
+    environment = {key: value for key, value in os.environ.items() if "NUM_THREADS" not in key}
+    code = "from hedgerow.rules.kernels.threads import allowed; print(allowed())"
+    assert python(code, env=environment | {"OMP_NUM_THREADS": "1"}).strip() == "1"
+
+
+def test_a_forked_child_and_a_thread_that_outlives_the_main_one_can_aggregate():
+    code = """
+import os, threading, numpy as np
+from hedgerow import rules
+rows = np.random.default_rng(0).random((30, 100_000), np.float32)
+before = rules.Bulyan(pre=["nnm"])(rows).update
+if not (child := os.fork()):
+    os._exit(0 if np.array_equal(rules.Bulyan(pre=["nnm"])(rows).update, before) else 1)
+print(os.waitpid(child, 0)[1])
+
+def late():
+    threading.main_thread().join()
+    print(np.array_equal(rules.Bulyan(pre=["nnm"])(rows).update, before))
+
+threading.Thread(target=late).start()
+"""
+    assert python(code).split() == ["0", "True"]
+
+
+def test_cuda_kernels_agree_with_the_cpus_in_tritons_interpreter():
+    pytest.importorskip("triton", "3.6", reason="needs Triton, which comes with torch's CUDA builds")
+    code = """
+import numpy as np, torch
+from hedgerow.rules.kernels import cpu, gpu
+random = np.random.default_rng(0)
+for n, d in [(1, 5), (7, 140)]:
+    rows = cpu.prepare(random.normal(size=(n, d)), True)
+    weights, mix = random.random(n), random.random((n, n))
+    for call in [
+        lambda backend, x: backend.measure(x, x[0]),
+        lambda backend, x: backend.gaps(x, x[0]),
+        lambda backend, x: backend.gram(x, x[0]),
+        lambda backend, x: backend.combine(x, weights, x[0], 0.5)[0],
+        lambda backend, x: backend.middle(x, None, n // 3, n - n // 3 * 2)[0],
+        lambda backend, x: backend.middle(x, mix, 0, n - n // 3)[0],
+    ]:
+        print(np.abs(np.asarray(call(gpu, torch.tensor(rows))) - call(cpu, rows)).max() < 1e-4)
+"""
+    assert python(code, env=os.environ | {"TRITON_INTERPRET": "1"}).split() == ["True"] * 12
+
+
+def test_kernels_are_cached_where_the_package_cannot_be_written(tmp_path):
+    """They are built for a processor with no extensions here, as on other hardware."""
+    package = tmp_path / "hedgerow"
+    shutil.copytree(Path(hedgerow.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "rules" / "kernels" / "__pycache__").touch()  # A file in the way stops root as well.
+    code = """
+from hedgerow import rules
+from hedgerow.rules.kernels import loops
+print(rules.Median()([[1.0] * 70, [2.0] * 70, [9.0] * 70]).update.sum(), len(loops.middle.stats.cache_hits))
+"""
+    environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+    environment |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "NUMBA_CPU_NAME": "generic"}
+    assert [python(code, cwd=tmp_path, env=environment).strip() for _ in range(2)] == ["140.0 0", "140.0 1"]
+
+
+def test_docstring_examples():
+    modules = [
+        import_module(f"hedgerow.rules.{module.name}") for module in pkgutil.iter_modules(rules.__path__)
+    ]
+    results = [doctest.testmod(module) for module in (rules, *modules)]
+    assert sum(result.attempted for result in results) > 20
+    assert not any(result.failed for result in results)

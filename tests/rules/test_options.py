@@ -1,0 +1,127 @@
+"""Options, f, and arguments that cannot be used."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hedgerow import rules
+from hedgerow.errors import PreconditionError, SettingError
+from tests.rules.support import NAMES, honest
+
+MANUAL = Path(__file__).parents[2] / "docs" / "rules.md"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("multikrum", {}, "did you mean 'multi-krum'"),
+        ("dnc", {"iteration": 2}, "did you mean 'iterations'"),
+        ("fedavg", {"f": 2}, "unknown key 'f'"),
+        ("krum", {"f": -1}, "a count, or a share"),
+        ("krum", {"f": 1.5}, "a count, or a share"),
+        ("krum", {"f": True}, "not a switch"),
+        ("krum", {"pre": ["nmm"]}, "did you mean 'nnm'"),
+        ("krum", {"pre": [{"size": 2}]}, "unknown pre-aggregator"),
+        ("krum", {"pre": [{"name": "bucketing", "size": 0}]}, "size: should be greater than 0"),
+    ],
+)
+def test_a_bad_option_is_named(name, options, message):
+    with pytest.raises(SettingError, match=message):
+        rules.make(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("f", "n", "invalid", "expected"),
+    [
+        (None, 10, 0, 3),
+        (None, 8, 2, 2),
+        (None, 2, 0, 0),
+        (3, 9, 1, 2),
+        (1, 2, 5, 0),
+        (0.2, 10, 0, 2),
+        (0.29, 100, 0, 29),
+        (0.2, 9, 1, 1),
+        (2.0, 10, 0, 2),
+    ],
+)
+def test_how_f_is_settled(f, n, invalid, expected):
+    assert rules.MultiKrum(f=f).attackers(n, invalid) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "needed"), [("trimmed-mean", 5), ("krum", 7), ("multi-krum", 7), ("bulyan", 11)]
+)
+def test_too_few_updates_are_refused_with_the_number_needed(name, needed):
+    rule = rules.make(name, f=2)
+    rule.check(needed)
+    for attempt in (rule.check, lambda n: rule(honest(n))):
+        with pytest.raises(PreconditionError, match=f"at least {needed} updates, not {needed - 1}"):
+            attempt(needed - 1)
+
+
+@pytest.mark.parametrize("name", ["mda", "smea"])
+def test_too_many_subsets_are_refused(name):
+    assert [rules.make(name).attackers(n) for n in (20, 50, 100)] == [9, 3, 2]
+    with pytest.raises(PreconditionError, match="use f ≤ 2"):
+        rules.make(name, f=20).check(100)
+
+
+@pytest.mark.parametrize(
+    ("updates", "arguments", "message"),
+    [
+        (np.ones(3), {}, r"\(n, d\) matrix"),
+        (np.ones((3, 0)), {}, r"\(n, d\) matrix"),
+        ([[1.0], [1.0, 2.0]], {}, "one length"),
+        ([["a"], ["b"]], {}, "real numbers"),
+        (np.ones((2, 2), complex), {}, "real numbers"),
+        (np.ones((2, 2)), {"ids": ["a", "a"]}, "2 different ids"),
+        (np.ones((2, 2)), {"ids": [1]}, "2 different ids"),
+        (np.ones((2, 2)), {"context": rules.Context(counts=[1])}, "1 counts for 2"),
+    ],
+)
+def test_a_bad_argument_is_named(updates, arguments, message):
+    with pytest.raises(SettingError, match=message):
+        rules.Median()(updates, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("root", "message"), [(None, "root="), ([1.0], "shape"), ([1.0, np.nan], "not finite")]
+)
+def test_a_bad_root_update_is_named(root, message):
+    with pytest.raises(SettingError, match=message):
+        rules.FLTrust()(np.ones((2, 2)), context=rules.Context(root=root))
+
+
+@pytest.mark.parametrize("name", ["centered-clipping", "foolsgold", "flguard"])
+def test_state_from_another_model_is_refused(name):
+    rule = rules.make(name)
+    rule(honest(5, 20))
+    with pytest.raises(SettingError, match="20"):
+        rule(honest(5, 30))
+
+
+def test_listing_the_rules_loads_nothing_heavy():
+    code = "import sys; from hedgerow import rules; list(rules.RULES); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numba", "scipy", "sklearn", "torch", "flwr"} & set(loaded)
+
+
+def test_the_manual_has_every_rule_and_option():
+    rows = [line for line in MANUAL.read_text(encoding="utf-8").splitlines() if line.startswith("| `")]
+    for kind in [*map(rules.RULES.find, NAMES), *rules.PRE_AGGREGATORS.values()]:
+        text = " ".join(row for row in rows if row.startswith(f"| `{kind.name}`"))
+        for word in {kind.name, *kind.model_fields} - {"f", "pre"}:
+            assert f"`{word.replace('_', '-')}`" in text
+
+
+def test_the_manuals_new_rule_works():
+    example = re.search(r"## Adding a rule.*?```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.S)[
+        1
+    ]
+    use = "from hedgerow import rules; v = rules.make('shortest', f=1, pre=['nnm'])([[1.], [3.], [99.]])"
+    code = f"{example}\n{use}; print(v.update, v.rejected)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[2.] [2]"
