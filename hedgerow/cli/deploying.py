@@ -1,12 +1,16 @@
 """Commands for a federation on separate machines."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hedgerow.cli.running import watch
 from hedgerow.cli.terminal import Changes, as_a_service, parse_changes
+from hedgerow.names import node_name
+
+if TYPE_CHECKING:
+    from hedgerow.kits import KitSet
 
 app = typer.Typer()
 kits_app = typer.Typer(help="Add, renew or revoke one node's kit.", no_args_is_help=True)
@@ -14,6 +18,7 @@ app.add_typer(kits_app, name="kits")
 
 KitFolder = Annotated[Path, typer.Argument(metavar="KIT", help="This machine's kit.")]
 KitsFolder = Annotated[Path, typer.Argument(metavar="KITS", help="The folder that `provision` made.")]
+Out = Annotated[Path | None, typer.Option(help="The run directory. By default KIT/run.")]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="Where this machine's data is.")]
 
 
@@ -33,19 +38,20 @@ def provision(
     from hedgerow.kits.targets import TARGETS
 
     KitSet.provision(described(loaded), out)
-    print(f"Copy {out / 'server'} to the machine at {loaded.network.server}, and run `hedgerow server KIT`.")
-    print(f"Copy each {out / 'node-N'} to one client, and run `hedgerow client KIT`.")
+    network = loaded.network
+    if loaded.federation.has_peers:
+        for node in loaded.graph.members:
+            kit, address = out / node_name(node), network.peer(node)
+            print(f"Copy {kit} to the machine at {address}, and run `hedgerow peer KIT`.")
+    else:
+        print(f"Copy {out / 'server'} to the machine at {network.server}, and run `hedgerow server KIT`.")
+        print(f"Copy each {out / 'node-N'} to one client, and run `hedgerow client KIT`.")
     print(f"Give {out / TARGETS} to Prometheus: it lists what to scrape.")
     print(f"Keep {out / 'authority'} to yourself: it can issue certificates.")
 
 
 @app.command()
-def server(
-    folder: KitFolder,
-    out: Annotated[Path | None, typer.Option(help="The run directory. By default KIT/run.")] = None,
-    data: Data = None,
-    changes: Changes = None,
-) -> None:
+def server(folder: KitFolder, out: Out = None, data: Data = None, changes: Changes = None) -> None:
     """Be a federation's server. It resumes an unfinished run by itself."""
     with as_a_service():
         from hedgerow.kits import Kit
@@ -68,12 +74,27 @@ def client(folder: KitFolder, data: Data = None, changes: Changes = None) -> Non
         run_client(Kit.load(folder, "client", parse_changes(changes), data))
 
 
+@app.command()
+def peer(folder: KitFolder, out: Out = None, data: Data = None, changes: Changes = None) -> None:
+    """Be one of a federation's peers. It reconnects, and resumes an unfinished run, by itself."""
+    with as_a_service():
+        from hedgerow.kits import Kit
+
+        kit = Kit.load(folder, "peer", parse_changes(changes), data)
+
+        from hedgerow.peers.station import run_peer
+
+        directory = out or folder / "run"
+        watch(kit.scenario.rounds, directory, lambda show: run_peer(kit, directory, [show]))
+
+
 @kits_app.command()
 def add(folder: KitsFolder) -> None:
     """Make a kit for one more node."""
     from hedgerow.kits import KitSet
 
-    print(f"Copy {folder / KitSet.load(folder).add()} to the new machine. {_hand_over_roster(folder)}")
+    kits = KitSet.load(folder)
+    print(f"Copy {folder / kits.add()} to the new machine. {_hand_over_roster(kits)}")
 
 
 @kits_app.command()
@@ -81,8 +102,8 @@ def renew(folder: KitsFolder, name: Annotated[str, typer.Argument(help="A node's
     """Give a machine a new key and certificate."""
     from hedgerow.kits import KitSet
 
-    KitSet.load(folder).renew(name)
-    print(f"{_hand_over_roster(folder)} Then copy {folder / name} over its old kit, and restart it.")
+    (kits := KitSet.load(folder)).renew(name)
+    print(f"{_hand_over_roster(kits)} Then copy {folder / name} over its old kit, and restart it.")
 
 
 @kits_app.command()
@@ -90,9 +111,10 @@ def revoke(folder: KitsFolder, name: Annotated[str, typer.Argument(help="A node'
     """Shut a node out."""
     from hedgerow.kits import KitSet
 
-    KitSet.load(folder).revoke(name)
-    print(f"{name} is revoked once the server has the new roster. {_hand_over_roster(folder)}")
+    (kits := KitSet.load(folder)).revoke(name)
+    print(f"{name} is revoked once the new roster is in place. {_hand_over_roster(kits)}")
 
 
-def _hand_over_roster(folder: Path) -> str:
-    return f"Copy {folder / 'server' / 'roster.json'} into the server's kit; it needs no restart."
+def _hand_over_roster(kits: "KitSet") -> str:
+    holder = "every peer" if kits.scenario.federation.has_peers else "the server"
+    return f"Copy {kits.roster_file} into {holder}'s kit; it needs no restart."

@@ -40,6 +40,8 @@ def describe(line: Line) -> str:
     faulty = next((name for name in line["rejected"] if line["reasons"][name]["kind"] != "rule"), None)
     parts = (
         line.get("accuracy") is not None and f"accuracy {line['accuracy']:.1%}",
+        line.get("worst-accuracy") != line.get("accuracy") and _worst(line),
+        "leader" in line and f"led by {line['leader']}",
         line["rejected"] and f"rejected {_some(line['rejected'])}",
         faulty and f"({faulty}: {line['reasons'][faulty]['detail']})",
         absent and f"absent {_some(absent)}",
@@ -52,6 +54,8 @@ def conclusion(summary: Mapping[str, Any]) -> str:
     """The final accuracy, and who was rejected most."""
     accuracy, rounds, counts = summary["accuracy"], summary["rounds"], summary["rejections"]
     lines = [f"Finished {rounds} rounds" + ("" if accuracy is None else f" at accuracy {accuracy:.1%}")]
+    if summary.get("worst-accuracy") != accuracy and (worst := _worst(summary)):
+        lines[0] += f" {worst}"
     if summary["skipped"]:
         lines.append(f"Skipped: {summary['skipped']} rounds")
     if attackers := summary.get("attackers"):
@@ -60,6 +64,11 @@ def conclusion(summary: Mapping[str, Any]) -> str:
         ranked = sorted(counts, key=counts.get, reverse=True)
         lines.append(f"Rejected, in so many rounds: {_some([f'{name} ({counts[name]})' for name in ranked])}")
     return "\n".join(lines)
+
+
+def _worst(figures: Mapping[str, Any]) -> str:
+    worst = figures.get("worst-accuracy")
+    return "" if worst is None else f"(worst honest peer {worst:.1%})"
 
 
 def _some(names: Sequence[str]) -> str:

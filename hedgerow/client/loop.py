@@ -33,7 +33,10 @@ def run_client(
     state_file = state_file or kit.folder / "state.safetensors"
     context = node_context(kit.node, scenario.federation.nodes)
     restore_arrays(context, read_tensors(state_file))
-    client = (nodes or Nodes(scenario)).client(context, attack)
+    shared, nodes = nodes is not None, nodes or Nodes(scenario)
+    client = nodes.client(context, attack)
+    if not shared:
+        nodes.task.release()
     prepare_torch(scenario.device, scenario.threads)
     if attack:
         log.info("drill: %s runs the attack %s", kit.credentials.name, attack.name)

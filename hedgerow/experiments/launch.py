@@ -1,10 +1,8 @@
 """Runs a scenario from start to summary, on whichever runtime."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from flwr.client import NumPyClient
@@ -15,19 +13,18 @@ from hedgerow import seeds
 from hedgerow.client import client_app
 from hedgerow.client.compute import prepare_torch
 from hedgerow.client.nodes import Nodes
+from hedgerow.experiments.peers import PeerProcesses
 from hedgerow.experiments.processes import Processes
 from hedgerow.kits import Kit, KitSet
 from hedgerow.monitoring import Monitor, serving
 from hedgerow.names import SERVER, node_name
 from hedgerow.network import LocalGrid
+from hedgerow.peers.local import LocalPeers
 from hedgerow.record import RunDirectory
-from hedgerow.record.directory import check_usable, is_finished
-from hedgerow.record.reading import read_summary
+from hedgerow.record.directory import finished_already
 from hedgerow.scenario import Scenario
 from hedgerow.scenario.sections import SERVER_METRICS
 from hedgerow.server import Coordinator, Observer, gather, listening
-
-log = logging.getLogger(__name__)
 
 Runtime = Literal["local", "processes"]
 Summary = dict[str, Any]
@@ -45,6 +42,8 @@ def run(
     scenario = scenario.model_copy(update={"threads": scenario.threads or 1})
     secret = str(seeds.derive(scenario.seed, "secret"))
     monitored = _monitored(scenario, lambda: range(scenario.federation.nodes))
+    if scenario.federation.has_peers:
+        return _play_peers(scenario, out, secret, resume, observers, monitored, runtime)
     if runtime == "local":
         return _play(scenario, out, secret, resume, observers, monitored, lambda nodes, _: _in_process(nodes))
     with Processes(scenario.federation.nodes) as processes:
@@ -87,10 +86,8 @@ def _play(
     monitored: AbstractContextManager[Monitor | None],
     connect: Callable[[Nodes, Monitor | None], AbstractContextManager[Grid]],
 ) -> Summary:
-    check_usable(out, scenario, resume=resume)
-    if is_finished(out, scenario):
-        log.info("%s is finished already; raise `rounds` to go on", out)
-        return read_summary(out)
+    if summary := finished_already(out, scenario, resume=resume):
+        return summary
     nodes = Nodes(scenario)
     prepare_torch(scenario.device, scenario.threads)
     coordinator, observers = Coordinator(nodes, secret), list(observers)
@@ -100,6 +97,27 @@ def _play(
             observers.insert(0, lambda line: monitor.observe(line, coordinator.strategy.outcome.reports))
         with connect(nodes, monitor) as grid, _watching(monitor, grid):
             return coordinator.run(grid, directory, observers)
+
+
+def _play_peers(
+    scenario: Scenario,
+    out: Path,
+    secret: str,
+    resume: bool,
+    observers: Iterable[Observer],
+    monitored: AbstractContextManager[Monitor | None],
+    runtime: Runtime,
+) -> Summary:
+    if summary := finished_already(out, scenario, resume=resume):
+        return summary
+    prepare_torch(scenario.device, scenario.threads)
+    peers = LocalPeers(Nodes(scenario), secret) if runtime == "local" else PeerProcesses(scenario, secret)
+    with monitored as monitor, RunDirectory.open(out, scenario, resume=resume) as directory:
+        if monitor is None:
+            return peers.run(directory, list(observers))
+        monitor.rounds.round = directory.round
+        with monitor.watching(peers.present):
+            return peers.run(directory, [monitor.observe, *observers])
 
 
 @contextmanager
@@ -134,14 +152,8 @@ def _in_process(nodes: Nodes) -> Iterator[Grid]:
 def _on_loopback(scenario: Scenario, out: Path, processes: Processes) -> Iterator[Grid]:
     network = scenario.network.model_copy(update={"server": "127.0.0.1:0", "listen": None, "names": ()})
     names = [node_name(node) for node in range(scenario.federation.nodes)]
-    with TemporaryDirectory(prefix="hedgerow-") as temporary:
-        kits = KitSet.provision(scenario.model_copy(update={"network": network}), Path(temporary)).folder
-        with listening(Kit.load(kits / SERVER)) as grid:
-            changes = {
-                "network.server": f"127.0.0.1:{grid.port}",
-                "data.code": scenario.data.code,
-                "model.code": scenario.model.code,
-            }
-            processes.start([kits / name for name in names], changes, out)
-            processes.wait_until(lambda: len(grid.get_node_ids()) == len(names))
-            yield grid
+    kits = KitSet.provision(scenario.model_copy(update={"network": network}), processes.folder).folder
+    with listening(Kit.load(kits / SERVER)) as grid:
+        processes.start(names, scenario, out, {"network.server": f"127.0.0.1:{grid.port}"})
+        processes.wait_until(lambda: len(grid.get_node_ids()) == len(names))
+        yield grid

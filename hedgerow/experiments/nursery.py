@@ -14,7 +14,10 @@ import hedgerow.client.torch_client  # noqa: F401  (loaded once here, and not in
 from hedgerow.client.loop import run_client
 from hedgerow.client.nodes import Nodes
 from hedgerow.errors import HedgerowError
+from hedgerow.experiments.processes import ENDED
 from hedgerow.kits import Kit
+from hedgerow.peers.station import run_peer
+from hedgerow.record.reading import PEERS
 
 
 def main() -> int:
@@ -26,16 +29,19 @@ def main() -> int:
     nodes.task.preload()
     gc.freeze()  # so that collecting garbage does not copy the shared pages
     fork = multiprocessing.get_context("fork")
-    children = [fork.Process(target=_node, args=(kit, nodes, Path(order["out"]))) for kit in kits]
+    children = {kit.folder: fork.Process(target=_node, args=(kit, nodes, Path(order["out"]))) for kit in kits}
     try:
-        for child in children:
+        for child in children.values():
             child.start()
         # A node that is killed is a fault to survive. One that exits with an error ends the run.
-        while alive := [child.sentinel for child in children if child.is_alive()]:
-            if sys.stdin in wait([sys.stdin, *alive]):  # type: ignore[list-item]
-                break
-            if any((child.exitcode or 0) > 0 for child in children):
-                return 1
+        while children and sys.stdin not in (
+            ready := wait([sys.stdin, *(child.sentinel for child in children.values())])  # type: ignore[list-item]
+        ):
+            for folder in [folder for folder, child in children.items() if child.sentinel in ready]:
+                (child := children.pop(folder)).join()
+                if (child.exitcode or 0) > 0:
+                    return 1
+                (folder / ENDED).touch()
     finally:
         for process in multiprocessing.active_children():
             process.kill()
@@ -49,7 +55,12 @@ def _node(kit: Kit, nodes: Nodes, out: Path) -> None:
     logging.basicConfig(format=f"{name}: %(message)s")
     logging.getLogger("hedgerow.network.uplink").setLevel(logging.ERROR)  # the server speaks for the link
     try:
-        run_client(kit, state_file=out / "nodes" / f"{name}.safetensors", nodes=nodes, default_metrics=None)
+        if kit.manifest.role == "peer":
+            run_peer(kit, out / PEERS / name, nodes=nodes, default_metrics=None)
+        else:
+            run_client(
+                kit, state_file=out / "nodes" / f"{name}.safetensors", nodes=nodes, default_metrics=None
+            )
     except HedgerowError as error:
         sys.exit(f"{name}: {error}")
 

@@ -20,7 +20,7 @@ from hedgerow.scenario.schema import Attack
 FORMAT = 1
 MANIFEST, SCENARIO, ROSTER = "kit.toml", "scenario.toml", "roster.json"
 
-Role = Literal["server", "client"]
+Role = Literal["server", "client", "peer"]
 
 
 class Manifest(Options):

@@ -39,9 +39,13 @@ class KitSet:
         Authority.create().save(folder / AUTHORITY)
         write_atomically(folder / AUTHORITY / SCENARIO, scenarios.dump(scenario).encode())
         kits = cls(folder, scenario)
-        clients = [kits._client(node) for node in range(scenario.federation.nodes)]
-        kits._write(SERVER, Manifest(role="server", secret=secret or token_hex()), scenario)
-        Roster.create(folder / SERVER / ROSTER, (client.certificate for client in clients))
+        if scenario.federation.has_peers:
+            nodes = [kits._peer(node, secret) for node in scenario.graph.members]
+        else:
+            nodes = [kits._client(node) for node in range(scenario.federation.nodes)]
+            kits._write(SERVER, Manifest(role="server", secret=secret or token_hex()), scenario)
+        Roster.create(kits.roster_file, (node.certificate for node in nodes))
+        kits._share_roster()
         write_targets(scenario, folder)
         return kits
 
@@ -53,21 +57,33 @@ class KitSet:
 
     def add(self) -> str:
         """Make a kit for one more node, and return its name."""
+        if self.scenario.federation.has_peers:
+            raise SettingError(
+                "a new peer would change the topology, which every kit holds; raise federation.nodes and"
+                " provision again. To allow for late joiners, provision them now and start them later"
+            )
         node = max(map(node_index, self._roster.names())) + 1
         self._roster.add(self._client(node).certificate)
         return node_name(node)
 
     def renew(self, name: str) -> None:
         """Give `name` a new key and certificate. The old one works until it expires or is revoked."""
-        self._check_known(name, SERVER)
+        self._check_known(name, *([] if self.scenario.federation.has_peers else [SERVER]))
         credentials = self._issue(name)
         if name != SERVER:
             self._roster.add(credentials.certificate)
+            self._share_roster()
 
     def revoke(self, name: str) -> None:
         """Refuse every certificate that `name` has been given."""
         self._check_known(name)
         self._roster.revoke(name)
+        self._share_roster()
+
+    @property
+    def roster_file(self) -> Path:
+        """The roster that is kept up to date: the server's, or the one of which every peer has a copy."""
+        return self.folder / (AUTHORITY if self.scenario.federation.has_peers else SERVER) / ROSTER
 
     @cached_property
     def _authority(self) -> Authority:
@@ -75,7 +91,12 @@ class KitSet:
 
     @cached_property
     def _roster(self) -> Roster:
-        return Roster(self.folder / SERVER / ROSTER)
+        return Roster(self.roster_file)
+
+    def _share_roster(self) -> None:
+        for name in self._roster.names() if self.scenario.federation.has_peers else ():
+            if (self.folder / name).is_dir():
+                write_atomically(self.folder / name / ROSTER, self.roster_file.read_bytes())
 
     def _check_known(self, name: str, *others: str) -> None:
         if name not in (known := [*self._roster.names(), *others]):
@@ -99,6 +120,13 @@ class KitSet:
         )
         return self._write(node_name(node), manifest, part)
 
+    def _peer(self, node: int, secret: str | None) -> Credentials:
+        """A peer aggregates and keeps a record, so it knows what a server would."""
+        full, name = self.scenario, node_name(node)
+        changes = {"monitoring": monitoring_of(full, name), "federation": full.graph.pinned}
+        manifest = Manifest(role="peer", secret=f"{secret}/{node}" if secret else token_hex())
+        return self._write(name, manifest, full.model_copy(update=changes))
+
     def _write(self, name: str, manifest: Manifest, scenario: Scenario) -> Credentials:
         credentials = self._issue(name)
         Kit(credentials.folder, manifest, _with_own_code(scenario, credentials.folder)).save()
@@ -107,7 +135,10 @@ class KitSet:
     def _issue(self, name: str) -> Credentials:
         network = self.scenario.network
         hosts = (addresses.split(network.server)[0], *network.names) if name == SERVER else ()
-        return self._authority.issue(name, self.folder / name, hosts)
+        # Peers know each other by name alone, so one may change its address and keep its kit.
+        return self._authority.issue(
+            name, self.folder / name, [name] if self.scenario.federation.has_peers else hosts
+        )
 
 
 def _with_own_code(scenario: Scenario, folder: Path) -> Scenario:

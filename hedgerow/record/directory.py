@@ -1,6 +1,7 @@
 """Writing a run directory so that a run can be killed at any moment, and resumed."""
 
 import json
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,12 +16,15 @@ from hedgerow import scenario as scenarios
 from hedgerow.errors import HedgerowError, SettingError
 from hedgerow.files import write_atomically
 from hedgerow.layout import Array
+from hedgerow.names import node_name
 from hedgerow.record import reading
 from hedgerow.record.reading import CHECKPOINT, FORMAT, MODEL, ROUNDS, SCENARIO, SUMMARY, Line
 from hedgerow.record.summary import Tally
 from hedgerow.record.tensors import read_tensors, write_tensors
 from hedgerow.scenario import Scenario
 from hedgerow.states import State
+
+log = logging.getLogger(__name__)
 
 CHECKPOINT_SHARE = 0.05
 """Checkpoints take at most this share of a run's time. The rounds since the last one are played again."""
@@ -34,11 +38,11 @@ FREE_TO_CHANGE = {
 class RunDirectory:
     """The directory of a run in progress. Get one with `open`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, scenario: Scenario) -> None:
         self.path = path
-        self.checkpoint = read_tensors(path / CHECKPOINT)
-        """The state to resume from, which is empty for a new run."""
-        self.round = int(self.checkpoint.pop("round", 0))
+        self.scenario = scenario
+        self._checkpoint = read_tensors(path / CHECKPOINT)
+        self.round = int(self._checkpoint.pop("round", 0))
         """The last round played."""
         self.tally = Tally()
         self._next_checkpoint = 0.0
@@ -55,9 +59,14 @@ class RunDirectory:
         except OSError as error:
             raise SettingError(f"cannot write to {path}: {error.strerror}") from None
         with lock:
-            directory = cls(path)
-            directory._begin(scenario)
+            directory = cls(path, scenario)
+            directory._begin()
             yield directory
+
+    def take_checkpoint(self) -> State:
+        """The state to resume from, which is empty for a new run. It is handed over once."""
+        state, self._checkpoint = self._checkpoint, {}
+        return state
 
     def append(self, line: Line) -> None:
         with self._writing() as file:
@@ -79,11 +88,22 @@ class RunDirectory:
 
     def summarise(self, status: str, **extras: Any) -> dict[str, Any]:
         """Write summary.json. `status` is "running", "finished", "stopped" or "failed"."""
-        summary = {"format": FORMAT, "status": status, **self.tally.summary(), **extras}
+        scenario = self.scenario
+        attackers = {node_name(node): attack.name for node, attack in scenario.attackers.items()}
+        summary = {
+            "format": FORMAT,
+            "status": status,
+            **self.tally.summary(),
+            "attackers": attackers,
+            **extras,
+        }
+        if scenario.federation.has_peers:
+            summary["graph"] = scenario.graph.table()
         write_atomically(self.path / SUMMARY, json.dumps(summary, indent=1).encode() + b"\n")
         return summary
 
-    def _begin(self, scenario: Scenario) -> None:
+    def _begin(self) -> None:
+        scenario = self.scenario
         lines = reading.read_rounds(self.path)[: self.round] if self.round else []
         if len(lines) < self.round:
             raise HedgerowError(f"{self.path / ROUNDS} ends before round {self.round}, which is checkpointed")
@@ -117,17 +137,24 @@ def check_usable(path: Path, scenario: Scenario, *, resume: bool) -> None:
         return  # it never completed a round
     if not resume:
         raise SettingError(f"{path} already holds a run; pass --resume to go on with it, or choose another")
-    before, after = _fixed(scenarios.read(path / SCENARIO)), _fixed(scenario.table())
-    for key in before | after:
-        if before.get(key) != after.get(key):
-            raise SettingError(f"{path} holds a run with another {key}; undo that, or choose another folder")
+    if key := difference(scenarios.read(path / SCENARIO), scenario.table()):
+        raise SettingError(f"{path} holds a run with another {key}; undo that, or choose another folder")
 
 
-def is_finished(path: Path, scenario: Scenario) -> bool:
-    if not (path / SUMMARY).exists():
-        return False
-    summary = reading.read_summary(path)
-    return summary["status"] == "finished" and summary["rounds"] == scenario.rounds
+def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """The first key by which two scenarios, as tables, describe different runs."""
+    before, after = _fixed(first), _fixed(second)
+    return next((key for key in before | after if before.get(key) != after.get(key)), None)
+
+
+def finished_already(path: Path, scenario: Scenario, *, resume: bool) -> dict[str, Any] | None:
+    """The summary, if `path` holds the whole run. A folder that cannot be used for the run is refused."""
+    check_usable(path, scenario, resume=resume)
+    summary = reading.read_summary(path) if (path / SUMMARY).exists() else {}
+    if (summary.get("status"), summary.get("rounds")) != ("finished", scenario.rounds):
+        return None
+    log.info("%s is finished already; raise `rounds` to go on", path)
+    return summary
 
 
 def _fixed(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -11,6 +11,7 @@ from hedgerow.errors import SettingError
 FORMAT = 1
 SCENARIO, ROUNDS, SUMMARY = "scenario.toml", "rounds.jsonl", "summary.json"
 MODEL, CHECKPOINT, REPORT = "model.safetensors", "checkpoint.safetensors", "report.html"
+PEERS = "peers"
 
 Line = dict[str, Any]
 """One round, as a line of rounds.jsonl holds it."""
@@ -46,7 +47,15 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 def read_rounds(path: Path) -> list[Line]:
     """The complete lines. What follows the last newline is a line being written, or cut off by a crash."""
+    return read_rounds_from(path, 0)[0]
+
+
+def read_rounds_from(path: Path, offset: int) -> tuple[list[Line], int]:
+    """The complete lines that begin `offset` bytes into the record, and the offset of the next."""
     try:
-        return [json.loads(line) for line in (path / ROUNDS).read_bytes().split(b"\n")[:-1]]
+        with (path / ROUNDS).open("rb") as file:
+            file.seek(offset)
+            *lines, rest = file.read().split(b"\n")
+            return [json.loads(line) for line in lines], file.tell() - len(rest)
     except (OSError, ValueError) as error:
         raise SettingError(f"cannot read {path / ROUNDS}: {error}") from None

@@ -8,7 +8,7 @@ from hedgerow.attacks.scoring import Detection
 from hedgerow.names import node_index
 from hedgerow.record.reading import Line
 
-SCORES = ("accuracy", "loss", "source-recall", "backdoor-success")
+SCORES = ("accuracy", "worst-accuracy", "loss", "source-recall", "backdoor-success")
 
 
 @dataclass
@@ -20,6 +20,7 @@ class Tally:
     scores: dict[str, float | None] = field(default_factory=lambda: {"accuracy": None})
     rejections: Counter[str] = field(default_factory=Counter)
     detection: Detection = field(default_factory=Detection)
+    peers: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def add(self, line: Line) -> None:
         self.rounds = line["round"]
@@ -30,6 +31,10 @@ class Tally:
             self.best = max(self.best or 0, line["accuracy"])
         self.rejections.update(line["rejected"])
         self.detection += Detection(**line["detection"])
+        for name, view in line.get("peers", {}).items():
+            if "train-loss" in view:  # a proxy has no model
+                peer = self.peers.setdefault(name, {"honest": view["honest"], "accuracy": None})
+                peer |= {"rounds": self.rounds, "accuracy": view.get("accuracy", peer["accuracy"])}
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -40,4 +45,5 @@ class Tally:
             "seconds": round(self.seconds, 3),
             "rejections": {name: self.rejections[name] for name in sorted(self.rejections, key=node_index)},
             "detection": self.detection.scores(),
+            **({"peers": self.peers} if self.peers else {}),
         }

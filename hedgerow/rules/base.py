@@ -1,7 +1,7 @@
 """What every rule and pre-aggregator shares: its options, how f is settled, and the verdict."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
@@ -40,6 +40,8 @@ class Context:
     """For a peer, each neighbour's Metropolis weight, by id."""
     laplacian: float | None = None
     """For a peer, the largest eigenvalue of the graph's Laplacian."""
+    loss: Callable[[Array], float] | None = None
+    """For a peer, the loss on its own data of the model after an update."""
 
     def generator(self, *purpose: int | str) -> np.random.Generator:
         return seeds.generator(self.seed, self.round, *purpose)

@@ -1,6 +1,6 @@
 """The whole scenario, and the checks that span its sections."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,42 +12,49 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from hedgerow import attacks, rules
 from hedgerow.errors import PreconditionError, SettingError
-from hedgerow.names import node_index
 from hedgerow.options import Options
 from hedgerow.registry import Registry
-from hedgerow.rules.default import DEFAULT_RULE
+from hedgerow.scenario import peers
 from hedgerow.scenario.sections import Evaluation, Federation, Monitoring, Network
 from hedgerow.tasks.settings import DataSettings, ModelSettings, TrainingSettings
 
 if TYPE_CHECKING:
     from hedgerow.tasks.task import Task
+    from hedgerow.topology.graph import Graph
 
 ROOT_SAMPLES = 100
 
 
-def _chosen_by(key: str, registry: Registry[Any], default: str | None = None) -> tuple[Any, Any]:
+def _chosen_by(
+    key: str, registry: Registry[Any], default: Callable[[Mapping[str, Any]], str] | None = None
+) -> tuple[Any, Any]:
     """Reads and writes a table in which `key` names a member of `registry`, and the rest are its options."""
 
-    def parse(table: Any) -> Any:
+    def parse(table: Any, info: ValidationInfo) -> Any:
         if isinstance(table, Options):
             return table
         if not isinstance(table, Mapping):
             raise SettingError(f'should be a table, such as {{{key} = "{next(iter(registry))}"}}')
         options = dict(table)
-        if (name := options.pop(key, default)) is None:
+        if (name := options.pop(key, default and default(info.data))) is None:
             raise SettingError(f"needs a {key}: one of {', '.join(registry)}")
         return registry.find(name).model_validate(options, context={"beside": key})
 
     return PlainValidator(parse), PlainSerializer(lambda chosen: {key: chosen.name, **chosen.table()})
 
 
-Defence = Annotated[rules.Rule, *_chosen_by("rule", rules.RULES, DEFAULT_RULE)]
+def _default_rule(sections: Mapping[str, Any]) -> str:
+    return peers.default_rule(sections.get("federation", Federation()))
+
+
+Defence = Annotated[rules.Rule, *_chosen_by("rule", rules.RULES, _default_rule)]
 Attack = Annotated[attacks.Attack, *_chosen_by("name", attacks.ATTACKS)]
 
 
@@ -71,7 +78,7 @@ class Scenario(Options):
     model: ModelSettings = Field(default_factory=ModelSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     evaluation: Evaluation = Field(default_factory=Evaluation)
-    defence: Defence = Field(default_factory=lambda: rules.make(DEFAULT_RULE))
+    defence: Defence = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
     attack: tuple[Attack, ...] = ()
     network: Network = Field(default_factory=Network)
     monitoring: Monitoring = Field(default_factory=Monitoring)
@@ -92,38 +99,70 @@ class Scenario(Options):
         }.items():
             if count > nodes:
                 raise SettingError(f"{key}: {count} is more than the {nodes} nodes")
-        if "root" in self.defence.needs and not self.root_samples:
-            raise SettingError(f"federation.root-samples: {self.defence.name} needs at least 1")
-        with _blaming("monitoring.nodes"):
-            for name in self.monitoring.nodes:
-                if node_index(name) >= nodes:
-                    raise SettingError(f"there is no {name} among {nodes} nodes")
+        for key, names in (
+            ("monitoring.nodes", self.monitoring.nodes),
+            ("network.peers", self.network.peers),
+        ):
+            with _blaming(key):
+                for name in names:
+                    self.federation.index(name)
         with _blaming("data"):
             self.data.check(nodes)
-        with _blaming("defence"):
-            self.defence.check(per_round)
+        if self.federation.has_peers:
+            peers.check(self)
+        else:
+            self._check_centralized()
         with _blaming("attack"):
             _ = self.attackers
         return self
 
+    def _check_centralized(self) -> None:
+        for_peers = {
+            f"defence: {self.defence.name}": "own" in self.defence.needs,
+            "attack: victims": any(attack.victims for attack in self.attack),
+            "network.peers": self.network.peers,
+        }
+        for what, used in for_peers.items():
+            if used:
+                raise SettingError(f'{what} is for peers, and needs federation.mode = "decentralized"')
+        if "root" in self.defence.needs and not self.root_samples:
+            raise SettingError(f"federation.root-samples: {self.defence.name} needs at least 1")
+        with _blaming("defence"):
+            self.defence.check(self.federation.per_round)
+
+    @cached_property
+    def graph(self) -> "Graph":
+        """The peers and their links."""
+        from hedgerow.topology.graph import Graph
+
+        with _blaming("federation"):
+            return Graph(self.federation, self.seed)
+
     @cached_property
     def attackers(self) -> dict[int, attacks.Attack]:
         """The ground truth: each attacking node's attack."""
+        if self.federation.has_peers:
+            return peers.attackers(self)
         return attacks.assign(self.attack, self.federation.nodes, self.seed, rounds=self.rounds)
 
     @property
     def root_samples(self) -> int:
         stated = self.federation.root_samples
-        return ROOT_SAMPLES * ("root" in self.defence.needs) if stated is None else stated
+        needed = "root" in self.defence.needs and not self.federation.has_peers  # a peer has its own data
+        return ROOT_SAMPLES * needed if stated is None else stated
 
     @property
     def quorum(self) -> int:
-        nodes = self.federation.nodes
-        for count in range(self.network.quorum or nodes // 2 + 1, nodes):
+        """The fewest nodes that an aggregator goes on with, not counting itself if it is a peer."""
+        nodes, own = self.federation.nodes, self.federation.has_peers
+        for count in range(self.network.quorum or (1 if own else nodes // 2 + 1), nodes):
             with suppress(PreconditionError):
-                self.defence.check(min(count, self.federation.per_round))
+                self.defence.check(min(count + own, self.federation.per_round))
                 return count
         return nodes
+
+    def is_scored(self, round: int) -> bool:
+        return round % self.evaluation.every == 0 or round == self.rounds
 
     def rule(self) -> rules.Rule:
         """The defence, with no history."""

@@ -5,19 +5,17 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from hedgerow.addresses import Address, Host
+from hedgerow.names import node_name
 from hedgerow.options import Options
+from hedgerow.topology import Topology
 
-MAX_NODES = 100_000
+FIRST_PEER_PORT = 9200
 SERVER_METRICS, NODE_METRICS = "127.0.0.1:9464", "127.0.0.1:9465"
 
 
-class Federation(Options):
+class Federation(Topology):
     """Who takes part."""
 
-    mode: Literal["centralized"] = "centralized"
-    """Who aggregates."""
-    nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 10
-    """The number of training nodes, named node-0, node-1, ..."""
     sample: PositiveInt | Annotated[float, Field(gt=0, le=1)] | None = None
     """How many nodes train in each round: a count, or a share. By default all."""
     root_samples: NonNegativeInt | None = None
@@ -44,18 +42,25 @@ class Network(Options):
 
     server: Address = "localhost:9092"
     """Where clients reach the server."""
+    peers: dict[str, Address] = Field(default_factory=dict)
+    """Where its neighbours reach each peer, by name. By default all on localhost, from port 9200 up."""
     listen: Address | None = None
-    """What the server binds. By default `server`'s port on every interface, or on loopback if it is local."""
+    """What a server or peer binds. By default its port on every interface, or on loopback if it is local."""
     names: tuple[Host, ...] = ()
     """Other DNS names and IP addresses by which the server may be reached."""
     deadline: PositiveFloat = 600.0
     """The seconds that a round waits for replies."""
     quorum: PositiveInt | None = None
-    """The fewest nodes to go on with. By default a majority, or more if the rule needs them."""
+    """The fewest nodes to go on with. By default a majority, or more if the rule needs them. For a peer, \
+the fewest others that it must hear from: by default 1."""
     gather: NonNegativeFloat = 30.0
     """Once it has a quorum, the seconds that a starting server waits for the other nodes."""
     patience: PositiveFloat = 600.0
     """The seconds that a server waits for a quorum, or a client for its server, before it gives up."""
+
+    def peer(self, node: int) -> str:
+        """Where the peer `node` is reached."""
+        return self.peers.get(node_name(node), f"localhost:{FIRST_PEER_PORT + node}")
 
 
 class Monitoring(Options):

@@ -1,6 +1,7 @@
 """The server of a centralized federation."""
 
-from hedgerow.server.coordinator import Coordinator, Observer
+from hedgerow.server.coordinator import Coordinator
+from hedgerow.server.rounds import Observer
 from hedgerow.server.serving import gather, listening
 
 __all__ = ["Coordinator", "Observer", "gather", "listening"]

@@ -9,14 +9,14 @@ from hedgerow.kits import Kit
 from hedgerow.names import node_name
 from hedgerow.network import GrpcGrid
 from hedgerow.scenario import Scenario
-from hedgerow.scenario.sections import Network
 from hedgerow.strategies.sampling import POLL_SECONDS, wait_for_nodes
 
 log = logging.getLogger(__name__)
 
 
 def listening(kit: Kit) -> GrpcGrid:
-    address = kit.scenario.network.listen or _default_binding(kit.scenario.network)
+    network = kit.scenario.network
+    address = network.listen or binding(network.server, network.names)
     grid = GrpcGrid(address, kit.credentials, kit.roster())
     log.info(
         "listening on %s:%d for %d nodes", address.rpartition(":")[0], grid.port, len(grid.roster.nodes())
@@ -35,9 +35,10 @@ def gather(grid: GrpcGrid, scenario: Scenario) -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _default_binding(network: Network) -> str:
-    host, port = addresses.split(network.server)
-    return network.server if all(map(_is_local, (host, *network.names))) else f"[::]:{port}"
+def binding(address: str, names: tuple[str, ...] = ()) -> str:
+    """What to bind so as to be reached at `address` and by `names`: every interface, unless all are local."""
+    host, port = addresses.split(address)
+    return address if all(map(_is_local, (host, *names))) else f"[::]:{port}"
 
 
 def _is_local(host: str) -> bool:

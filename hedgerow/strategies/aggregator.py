@@ -15,7 +15,7 @@ from hedgerow.rules import Context, Rule
 from hedgerow.states import State, nest, part
 from hedgerow.strategies.optimizers import Optimizer
 from hedgerow.strategies.outcome import Outcome
-from hedgerow.strategies.replies import answers, arrays_in, metrics_in
+from hedgerow.strategies.replies import Answer, answers, arrays_in, metrics_in
 from hedgerow.strategies.screening import Rejection, Screen
 
 
@@ -48,8 +48,12 @@ class Aggregator:
 
     def collect(self, screen: Screen, replies: Iterable[Message], server_round: int) -> Outcome:
         """Screen `replies` as they come."""
+        return self.admit(screen, answers(replies, screen.nodes, server_round), server_round)
+
+    def admit(self, screen: Screen, answered: Iterable[Answer], server_round: int) -> Outcome:
+        """Screen each node's one answer as it comes."""
         outcome, started = Outcome(server_round), time.perf_counter()
-        for node, content in answers(replies, screen.nodes, server_round):
+        for node, content in answered:
             if isinstance(content, Rejection):
                 outcome.rejections[node] = content
                 continue
@@ -100,7 +104,9 @@ class Aggregator:
         outcome.rejections |= {node: Rejection("rule", verdict.reasons[node]) for node in verdict.rejected}
         with np.errstate(all="ignore"):
             step, moments = self.optimizer.step(verdict.update, weights, self._moments)
-            arrays = screen.stepped(step, outcome.trusted)
+            # The median of two outvotes no one, so a peer with one neighbour keeps its own buffers.
+            alone = context.own in nodes and len(outcome.trusted) < 3
+            arrays = screen.stepped(step, [extras["own"]] if alone else outcome.trusted)
         if not all(np.isfinite(arrays[index]).all() for index in screen.layout.spans):
             raise PreconditionError("the step would make the model overflow")
         self._moments = moments

@@ -10,24 +10,25 @@ from hedgerow.network import flower
 from hedgerow.strategies.screening import Rejection
 
 Metrics = dict[str, float]
+Answer = tuple[int, RecordDict | Rejection]
+"""A node, with the content of its reply or the reason for none."""
 
 
-def answers(
-    replies: Iterable[Message], asked: Collection[int], server_round: int
-) -> Iterator[tuple[int, RecordDict | Rejection]]:
+def answers(replies: Iterable[Message], asked: Collection[int], server_round: int) -> Iterator[Answer]:
     """Each asked node once, with the content of its first reply to this round or the reason for none."""
     waiting = set(asked)
     for reply in replies:
         node = reply.metadata.src_node_id
         if node in waiting and reply.metadata.group_id == str(server_round):
             waiting.remove(node)
-            yield node, reply.content if reply.has_content() else _failure(reply)
+            yield node, reply.content if reply.has_content() else rejection_in(reply)
         del reply  # a large one must go before the next is waited for
     for node in sorted(waiting):
         yield node, Rejection("absent", "it did not reply in time")
 
 
-def _failure(reply: Message) -> Rejection:
+def rejection_in(reply: Message) -> Rejection:
+    """What an error reply counts as."""
     detail = "".join(filter(str.isprintable, (reply.error.reason or "it failed")[:200]))
     if reply.error.code == flower.NODE_GONE:
         return Rejection("absent", detail)

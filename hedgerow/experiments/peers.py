@@ -1,0 +1,117 @@
+"""A federation of peers as processes on this machine. Each keeps its own record, and this joins them."""
+
+import socket
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.experiments.processes import Processes
+from hedgerow.kits import KitSet
+from hedgerow.names import node_index, node_name
+from hedgerow.record import Line, RunDirectory, read_run
+from hedgerow.record.merging import merged, representative
+from hedgerow.record.reading import MODEL, PEERS, ROUNDS, read_rounds_from
+from hedgerow.record.tensors import read_tensors
+from hedgerow.scenario import Scenario
+from hedgerow.scenario.sections import Monitoring
+from hedgerow.server.rounds import Observer, record_rounds
+
+POLL_SECONDS = 0.02
+
+
+class PeerProcesses:
+    def __init__(self, scenario: Scenario, secret: str) -> None:
+        self._scenario, self._secret = scenario, secret
+        self._names = list(map(node_name, scenario.graph.members))
+        self._present = self._names
+
+    def run(self, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
+        """Play the rounds that `directory` lacks, and return its summary."""
+        if directory.take_checkpoint():
+            raise SettingError(f"{directory.path} was begun with --runtime local, and must go on so")
+        scenario, folders = self._scenario, {name: directory.path / PEERS / name for name in self._names}
+        for folder in folders.values():
+            if folder.exists():  # cut its record back to its checkpoint now, and not while it is being read
+                with RunDirectory.open(folder, self._for_peers(), resume=True):
+                    pass
+        with Processes(len(self._names)) as processes:
+            KitSet.provision(self._for_peers(), processes.folder, self._secret)
+            processes.start(self._names, scenario, directory.path, {})
+            lines = (line for line in self._lines(folders, processes) if line["round"] > directory.round)
+            record_rounds(directory, lines, dict, observers)
+        first = representative(
+            [read_run(folder) for folder in folders.values() if (folder / ROUNDS).exists()]
+        )
+        if not (first.path / MODEL).exists():
+            raise HedgerowError("no honest peer finished; --resume goes on from their checkpoints")
+        directory.save_model(read_tensors(first.path / MODEL))
+        details = {key: first.summary[key] for key in ("classes", "confusion") if key in first.summary}
+        return directory.summarise("finished", **details)
+
+    def present(self) -> list[int]:
+        return list(map(node_index, self._present))
+
+    def _for_peers(self) -> Scenario:
+        """On loopback, where nobody starts without the others, so that every run is the same."""
+        network = self._scenario.network
+        with ExitStack() as stack:
+            held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in self._names]
+            addresses = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in held]
+        local = {
+            "peers": dict(zip(self._names, addresses, strict=True)),
+            "listen": None,
+            "gather": network.patience,
+        }
+        return self._scenario.model_copy(
+            update={
+                "network": network.model_copy(update=local),
+                "federation": self._scenario.graph.pinned,
+                "monitoring": Monitoring(),
+            }
+        )
+
+    def _lines(self, folders: dict[str, Path], processes: Processes) -> Iterator[Line]:
+        """Each round, once every peer that is alive has played it. One that stays silent is left behind."""
+        network, records = self._scenario.network, {name: _Record(folder) for name, folder in folders.items()}
+        silent: set[str] = set()
+        for number in range(1, self._scenario.rounds + 1):
+            played = None
+            while True:
+                self._present = [name for name in self._names if not processes.has_ended(name)]
+                views = {name: view for name, record in records.items() if (view := record.line(number))}
+                silent -= views.keys()
+                if not (awaited := set(self._present) - views.keys() - silent):
+                    break
+                played = played or (time.monotonic() if 2 * len(views) > len(self._present) else None)
+                if played and time.monotonic() > played + 2 * network.deadline + network.gather:
+                    silent |= awaited
+                time.sleep(POLL_SECONDS)
+            if not views:
+                raise HedgerowError(f"no peer is left to play round {number}; --resume goes on from there")
+            if number == self._scenario.rounds:
+                while not all(map(processes.has_ended, views)):
+                    time.sleep(POLL_SECONDS)
+            yield merged(
+                number, {name: view for line in views.values() for name, view in line["peers"].items()}
+            )
+
+
+class _Record:
+    """Follows one peer's rounds as they are written."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._offset = folder, 0
+        self._lines: deque[Line] = deque()
+
+    def line(self, number: int) -> Line | None:
+        """That round's line, if it is there yet. Earlier ones are forgotten."""
+        if (self._folder / ROUNDS).exists() and (not self._lines or self._lines[-1]["round"] < number):
+            lines, self._offset = read_rounds_from(self._folder, self._offset)
+            self._lines.extend(lines)
+        while self._lines and self._lines[0]["round"] < number:
+            self._lines.popleft()
+        return self._lines[0] if self._lines else None

@@ -1,0 +1,146 @@
+"""Fetching from other peers within a deadline, whoever is slow, dead or in the way."""
+
+import logging
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from threading import Thread
+
+from flwr.app import RecordDict
+
+from hedgerow.errors import HedgerowError
+from hedgerow.names import node_name
+from hedgerow.peers.protocol import ProtocolError, Question, Status, Want
+from hedgerow.peers.switchboard import Switchboard
+from hedgerow.strategies.replies import Answer, rejection_in
+from hedgerow.strategies.screening import Rejection
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS, CALL_SECONDS, REMINDER_SECONDS = 0.05, 2.0, 30.0
+
+
+@dataclass
+class _Errand:
+    """One question to one peer, put again and again until it is answered."""
+
+    origin: int
+    want: Want
+    round: int
+    allowed: float
+    started: float = field(default_factory=time.monotonic)
+    excused: float = 0.0
+    """How much of the time was spent by that peer in waiting for others."""
+
+    @property
+    def due(self) -> float:
+        return self.started + self.allowed + min(self.excused, self.allowed)
+
+
+class Courier:
+    """A peer that misses a deadline is not waited for again until it has answered.
+
+    The time that a peer spends waiting for a third extends its deadline, by as much again at most.
+    Otherwise one frozen peer would make its neighbours late, and they theirs.
+    """
+
+    def __init__(self, switchboard: Switchboard) -> None:
+        self.completed: dict[int, int] = {}
+        """The last round that each peer says it has settled."""
+        self.is_behind = False
+        """Whether a peer no longer held the round that it was asked for."""
+        self._switchboard = switchboard
+        self._errands: dict[int, _Errand] = {}
+        self._routes: dict[tuple[int, bool], list[int]] = {}
+
+    def fetch(self, origins: Sequence[int], want: Want, number: int, seconds: float) -> Iterator[Answer]:
+        """One answer from each of `origins`, as they come."""
+        arrivals: SimpleQueue[Answer] = SimpleQueue()
+        late = [origin for origin in origins if origin in self._errands]
+        waiting = {origin: _Errand(origin, want, number, seconds) for origin in origins if origin not in late}
+        self._errands |= waiting
+        for errand in waiting.values():
+            Thread(target=self._run, args=(errand, arrivals), daemon=True).start()
+        yield from (
+            (origin, Rejection("absent", "it has yet to answer for an earlier round")) for origin in late
+        )
+        with self._switchboard.board.held_up():
+            while waiting and (left := max(errand.due for errand in waiting.values()) - time.monotonic()) > 0:
+                try:
+                    answer = arrivals.get(timeout=min(left, REMINDER_SECONDS))
+                except Empty:
+                    continue
+                del waiting[answer[0]]
+                yield answer
+        yield from ((origin, Rejection("absent", "it did not reply in time")) for origin in waiting)
+
+    def call(self, nodes: Sequence[int]) -> set[int]:
+        """Those of `nodes` that are there and not late. It brings `completed` up to date."""
+        answers = self.fetch(nodes, "done", 0, CALL_SECONDS)
+        return {node for node, answer in answers if not isinstance(answer, Rejection)}
+
+    def gather(self, nodes: Sequence[int], quorum: int) -> None:
+        """Wait until `quorum` of `nodes` are there or have finished, and give up when patience runs out."""
+        switchboard, started, reminder = self._switchboard, time.monotonic(), 3.0
+        patience = switchboard.network.patience
+        while len(there := self.call(nodes) | switchboard.finished) < quorum:
+            waited = time.monotonic() - started
+            missing = ", ".join(node_name(node) for node in nodes if node not in there)
+            lack = f"{len(there)} of the {quorum} peers needed are available, and {missing} not"
+            if waited > patience:
+                causes = "".join(f"\n{node_name(n)}: {why}" for n, why in switchboard.faults.copy().items())
+                raise HedgerowError(f"gave up after waiting {patience:g} s: {lack}{causes}")
+            if waited > reminder:
+                log.warning("waiting for up to %.0f s: %s", patience - waited, lack)
+                reminder += REMINDER_SECONDS
+            time.sleep(min(POLL_SECONDS + waited / 10, 1))
+
+    def _run(self, errand: _Errand, arrivals: "SimpleQueue[Answer]") -> None:
+        """Try the route that last worked, and then others that share no relay with those that failed."""
+        key, avoid = (errand.origin, errand.want == "done"), set[int]()
+        answer: RecordDict | Rejection = Rejection("absent", "no route leads to it")
+        try:
+            route = self._routes.pop(key, None) or self._route(errand, avoid)
+            while route:
+                if not isinstance(answer := self._persist(errand, route), Rejection):
+                    self._routes[key] = route
+                    break
+                avoid.update(route[1:-1])
+                route = self._route(errand, avoid) if route[1:-1] else None
+        finally:
+            del self._errands[errand.origin]
+            arrivals.put((errand.origin, answer))
+
+    def _route(self, errand: _Errand, avoid: set[int]) -> list[int] | None:
+        graph, node = self._switchboard.graph, self._switchboard.node
+        route = graph.route(errand.origin, node, avoid)
+        if route is None and errand.want == "done" and (back := graph.route(node, errand.origin, avoid)):
+            return back[::-1]
+        return route
+
+    def _persist(self, errand: _Errand, route: list[int]) -> RecordDict | Rejection:
+        switchboard = self._switchboard
+        while not switchboard.is_closed:
+            asked = time.monotonic()
+            question = Question(
+                want=errand.want, round=errand.round, route=route, nonce=secrets.token_bytes(16)
+            )
+            if not (reply := switchboard.ask(question)).has_content():
+                rejection = rejection_in(reply)
+                # A relay's fault is not the origin's, and must not use up one of the rule's f.
+                return Rejection("absent", rejection.detail) if question.is_relayed else rejection
+            try:
+                if question.is_relayed:
+                    switchboard.sealer.verify(question, reply.content)
+                status = Status.of(reply.content)
+            except ProtocolError as error:
+                return Rejection("absent" if question.is_relayed else "malformed", str(error))
+            self.completed[errand.origin] = status.completed
+            if status.round >= errand.round:
+                self.is_behind |= status.round > errand.round
+                return reply.content
+            errand.excused = max(time.monotonic() - status.busy - errand.started, 0)
+            time.sleep(max(asked + POLL_SECONDS - time.monotonic(), 0))
+        return Rejection("absent", "this peer is stopping")

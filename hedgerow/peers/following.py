@@ -1,0 +1,74 @@
+"""How a follower decides whether to take a leader's model. The leader may be an attacker."""
+
+from collections.abc import Callable
+
+import numpy as np
+from flwr.app import ArrayRecord
+
+from hedgerow.layout import Array
+from hedgerow.network.arrays import pack
+from hedgerow.rules import Context
+from hedgerow.rules.algebra import clip_factors
+from hedgerow.rules.gossip import Neighbourhood
+from hedgerow.rules.kernels import Floats
+from hedgerow.rules.tether import Tether, tolerated
+from hedgerow.rules.updates import Why
+from hedgerow.states import State, nest, part
+from hedgerow.strategies.screening import Rejection, Screen
+
+NEAR = 1.1
+"""A mean of many updates leaves a follower about one of its own steps away, or less. A lone update, √2."""
+
+
+class _Bounded(Tether):
+    """All the way to the leader's model, if that is near enough."""
+
+    strict: bool
+
+    def pulls(self, around: Neighbourhood, f: int, context: Context) -> tuple[Floats, Why]:
+        distances, step = around.distances, around.step
+        pulls = distances <= NEAR * step if self.strict else clip_factors(distances, self.limit(around))
+        return (
+            around.others * pulls,
+            lambda row: (
+                f"as leader, it sent a model {distances[row]:.3g} from this peer's, which itself moved {step:.3g}"
+            ),
+        )
+
+
+class Scrutiny:
+    """Two tests: the model must be near the follower's, and no worse on its data than the last one taken.
+
+    The first bounds what no loss shows, such as a backdoor. The second catches a short step in a harmful
+    direction. A peer that can aggregate for itself is `strict`, since a false alarm costs it only bytes. A
+    trainer cannot, so it clips a far model as `Tether` would, and relaxes with each one that it refuses.
+    """
+
+    def __init__(self, loss: Callable[[list[Array]], float], *, strict: bool) -> None:
+        self.rule = _Bounded(strict=strict)
+        self._loss = loss
+        self._bar: float | None = None
+
+    def judge(self, screen: Screen, context: Context) -> ArrayRecord | Rejection:
+        """The model to take, from a `screen` that holds the follower's update and the leader's."""
+        nodes, updates = screen.updates()
+        (leader,) = set(nodes) - {context.own}
+        verdict = self.rule(updates, nodes, context)
+        if leader in verdict.rejected:
+            return Rejection("rule", verdict.reasons[leader])
+        arrays = screen.stepped(verdict.update, [leader])
+        bar = self._loss(screen.sent) if self.rule.strict or self._bar is None else self._bar
+        if not (loss := self._loss(arrays)) <= tolerated(bar):
+            self._bar = tolerated(bar)
+            return Rejection(
+                "rule", f"as leader, it raised the loss on this peer's data from {bar:.3g} to {loss:.3g}"
+            )
+        self._bar = loss
+        return pack(screen.names, arrays)
+
+    def state(self) -> State:
+        return nest(rule=self.rule.state()) | ({} if self._bar is None else {"bar": np.array(self._bar)})
+
+    def restore(self, state: State) -> None:
+        self.rule.restore(part(state, "rule"))
+        self._bar = float(state["bar"]) if "bar" in state else None

@@ -1,0 +1,129 @@
+"""What a peer does with its own data: train on it, and try models on it."""
+
+import logging
+from functools import cached_property
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+from flwr.client import NumPyClient
+
+from hedgerow import seeds
+from hedgerow.attacks.collusion import ColludingAttack
+from hedgerow.attacks.knowledge import Request
+from hedgerow.client.nodes import Nodes
+from hedgerow.errors import HedgerowError
+from hedgerow.layout import Array
+from hedgerow.names import node_name
+from hedgerow.network.arrays import pack, unpack
+from hedgerow.network.grid import arrays_of, node_context, restore_arrays
+from hedgerow.peers.offers import Offer
+from hedgerow.server.rounds import server_optimizer
+from hedgerow.states import State, nest, part
+from hedgerow.strategies.optimizers import Optimizer
+from hedgerow.strategies.screening import Screen
+from hedgerow.tasks.models import buffer_names
+
+log = logging.getLogger(__name__)
+
+TRIAL_SAMPLES = 512
+
+
+class Learner:
+    def __init__(self, nodes: Nodes, node: int) -> None:
+        scenario = nodes.scenario
+        self._nodes, self._node = nodes, node
+        self.buffers = buffer_names(nodes.model)
+        self._context = node_context(node, scenario.federation.nodes)
+        self.client = nodes.client(self._context, None)
+        self._is_custom = nodes.task.custom_client(node) is not None
+        gradients = scenario.training.exchange == "gradients"
+        self._stepping = Stepping(self.client, server_optimizer(scenario.training)) if gradients else None
+        self._honest = self._stepping or self.client
+        attack = scenario.attackers.get(node)
+        # A coalition's poison depends on its victim's neighbourhood, so `Drill` makes it there.
+        self._attack = None if isinstance(attack, ColludingAttack) else attack
+        self._poisoner = self._attack and self._attack.wrap(self._honest, node=node, seed=scenario.seed)
+
+    def train(self, model: ArrayRecord, number: int) -> Offer:
+        """An attacker also trains honestly, and so stays as close to its victims as an honest node would."""
+        self._round, screen = number, Screen(model, [self._node], buffers=self.buffers)
+        config = dict(screen.instructions(ConfigRecord(), number))
+        poison = None
+        if self._attack and self._poisoner and self._attack.active(number):
+            poison = _fit(self._poisoner, screen, config)
+        honest: Any = _fit(self._honest, screen, config)
+        if fault := screen.admit(self._node, honest["arrays"]):
+            name = node_name(self._node)
+            if fault.kind != "non-finite":
+                raise HedgerowError(
+                    f"{name}'s own client returned what does not fit the model: {fault.detail}"
+                )
+            log.warning("%s drops its training of round %d, which diverged: %s", name, number, fault.detail)
+            honest["arrays"] = model
+        return Offer(honest, poison, self._attack and self._attack.victims)
+
+    def loss(self, arrays: list[Array]) -> float:
+        """A model's loss on a fixed sample of the peer's training data."""
+        return float(
+            self._judge.evaluate([array.copy() for array in arrays], {"server-round": self._round})[0]
+        )
+
+    def scores(self, model: ArrayRecord, number: int) -> dict[str, float]:
+        """The client's own figures for `model`, if it gives any."""
+        arrays = [array.copy() for array in unpack(model)]
+        loss, examples, metrics = self.client.evaluate(arrays, {"server-round": number})
+        figures: Any = {"loss": loss, **metrics} if examples else {}
+        return {key: float(figures[key]) for key in ("accuracy", "loss") if key in figures}
+
+    def state(self) -> State:
+        return nest(client=arrays_of(self._context), optimizer=self._stepping.after if self._stepping else {})
+
+    def restore(self, state: State) -> None:
+        restore_arrays(self._context, part(state, "client"))
+        if self._stepping:
+            self._stepping.after = part(state, "optimizer")
+
+    @cached_property
+    def _judge(self) -> NumPyClient:
+        from hedgerow.tasks.samples import Samples
+
+        if self._is_custom:
+            return self.client
+        data = self.client.dataset  # type: ignore[attr-defined]
+        rows = seeds.generator(self._nodes.scenario.seed, "trial", self._node).permutation(len(data))
+        return self._nodes.trainer(self._node, Samples(*data[rows[:TRIAL_SAMPLES]], data.num_classes))
+
+
+class Stepping(NumPyClient):
+    """Applies a client's gradient with `optimizer`, as a server would. A repeated round starts afresh."""
+
+    def __init__(self, client: NumPyClient, optimizer: Optimizer) -> None:
+        self.client: Any = client
+        self.optimizer = optimizer
+        self.after: State = {}
+        self._before: State = {}
+        self._round = 0
+
+    @property
+    def dataset(self) -> Any:
+        return self.client.dataset
+
+    @dataset.setter
+    def dataset(self, dataset: Any) -> None:
+        self.client.dataset = dataset
+
+    def fit(self, parameters: list[Array], config: dict[str, Any]) -> tuple[list[Array], int, dict[str, Any]]:
+        request, asked = Request.of(parameters, config), config | {"exchange": "gradients"}
+        if request.round != self._round:
+            self._round, self._before = request.round, self.after
+        arrays, examples, metrics = self.client.fit([array.copy() for array in parameters], asked)
+        gradient, weights = map(request.layout.flatten, (arrays, parameters))
+        step, self.after = self.optimizer.step(gradient, weights, self._before)
+        return request.reply(step, arrays), examples, metrics
+
+
+def _fit(client: NumPyClient, screen: Screen, config: dict[str, Any]) -> RecordDict:
+    arrays, examples, metrics = client.fit([array.copy() for array in screen.sent], dict(config))
+    names = screen.names if len(arrays) == len(screen.names) else map(str, range(len(arrays)))
+    figures = {"num-examples": int(examples), "loss": float(metrics.get("loss", "nan"))}
+    return RecordDict({"arrays": pack(names, arrays), "metrics": MetricRecord({**figures})})

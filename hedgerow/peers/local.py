@@ -1,0 +1,72 @@
+"""Every peer of a federation in one process, taking turns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from hedgerow.client.nodes import Nodes
+from hedgerow.errors import SettingError
+from hedgerow.names import node_name
+from hedgerow.peers.offers import Ledger, Offer, Stage, payload
+from hedgerow.peers.peer import Peer, proxy_view
+from hedgerow.record import Line, RunDirectory
+from hedgerow.record.merging import merged
+from hedgerow.record.reading import MODEL, PEERS
+from hedgerow.record.tensors import write_tensors
+from hedgerow.server.rounds import Observer, conclude, named, record_rounds
+from hedgerow.states import State, nest, part
+from hedgerow.strategies.replies import Answer
+
+
+class LocalPeers:
+    """Gives the models that the same peers give on a network where nobody fails."""
+
+    def __init__(self, nodes: Nodes, secret: int | str) -> None:
+        self.scenario, self._graph = nodes.scenario, nodes.scenario.graph
+        self.peers = {node: Peer(nodes, node, f"{secret}/{node}") for node in self._graph.learners}
+        self._ledgers = {node: Ledger() for node in self._graph.members}
+
+    def run(self, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
+        """Play the rounds that `directory` lacks, and return its summary."""
+        if state := directory.take_checkpoint():
+            for node, peer in self.peers.items():
+                peer.restore(part(state, node_name(node)))
+        elif directory.round:
+            raise SettingError(f"{directory.path} was begun with --runtime processes, and must go on so")
+        lines = map(self._play, range(directory.round + 1, self.scenario.rounds + 1))
+        record_rounds(directory, lines, self._state, observers)
+        for node, peer in self.peers.items():
+            write_tensors(directory.path / PEERS / node_name(node) / MODEL, named(peer.model))
+        first = next(peer for node, peer in self.peers.items() if node not in self.scenario.attackers)
+        return conclude(directory, first.model, first.examiner)
+
+    def present(self) -> list[int]:
+        return self._graph.members
+
+    def _play(self, number: int) -> Line:
+        offers: dict[Stage, dict[int, Offer]] = {"settled": {}}
+        offers["trained"] = {node: peer.train(number) for node, peer in self.peers.items()}
+        # A follower looks only to those before it in the succession, and a trainer to aggregators.
+        for node in dict.fromkeys([*self._graph.succession(number), *self.peers]):
+            offers["settled"][node] = self.peers[node].settle(partial(self._hear, offers, node))
+        views = {
+            node_name(node): (self.peers[node].account() if node in self.peers else proxy_view(number))
+            | {"links": ledger.take()}
+            for node, ledger in self._ledgers.items()
+        }
+        return merged(number, views, sum)
+
+    def _hear(
+        self, offers: dict[Stage, dict[int, Offer]], reader: int, origins: Sequence[int], stage: Stage
+    ) -> Iterator[Answer]:
+        for origin in origins:
+            content = offers[stage][origin].to(reader)
+            size = payload(content)
+            for sender, receiver in pairwise(self._graph.route(origin, reader) or ()):
+                self._ledgers[sender].sent(receiver, size)
+                self._ledgers[receiver].received(sender, size)
+            yield origin, content
+
+    def _state(self) -> State:
+        return nest(**{node_name(node): peer.state() for node, peer in self.peers.items()})

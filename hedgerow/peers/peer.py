@@ -1,0 +1,169 @@
+"""One peer's part in a round. It is the same in one process and on a network, which differ in `Hear`."""
+
+import time
+from collections.abc import Iterable
+from itertools import chain
+from math import nan
+from typing import Any
+
+from flwr.app import ArrayRecord, RecordDict
+
+from hedgerow.client.nodes import Nodes
+from hedgerow.layout import Array
+from hedgerow.names import node_name
+from hedgerow.network.arrays import pack, unpack
+from hedgerow.peers.drill import Drill
+from hedgerow.peers.following import Scrutiny
+from hedgerow.peers.learner import Learner
+from hedgerow.peers.offers import Hear, Offer
+from hedgerow.record import Line
+from hedgerow.record.lines import line_of
+from hedgerow.rules import Context, Updates, kernels
+from hedgerow.rules.updates import Source
+from hedgerow.server.rounds import examiner, named, restored
+from hedgerow.states import State, Stateful, nest, part
+from hedgerow.strategies import SGD, Outcome
+from hedgerow.strategies.aggregator import Aggregator
+from hedgerow.strategies.replies import Answer, metrics_in
+from hedgerow.strategies.screening import Rejection, Screen
+from hedgerow.tasks.models import arrays_of
+
+MAX_DOUBTS = 2
+"""After distrusting so many leaders in a round, a peer that can aggregate does so for itself."""
+
+
+class Peer:
+    """Each round, call `train`, `settle` and `account`, in that order."""
+
+    def __init__(self, nodes: Nodes, node: int, secret: int | str) -> None:
+        self.scenario, self.node = nodes.scenario, node
+        first = arrays_of(nodes.model)
+        self.model = pack(first, first.values())
+        self.examiner = examiner(nodes)
+        self._learner = Learner(nodes, node)
+        self._aggregator = Aggregator(self.scenario.rule(), SGD(), secret=secret)
+        self._scrutiny = Scrutiny(self._learner.loss, strict=node in self.scenario.graph.aggregators)
+        self._drill = Drill(self.scenario, node)
+
+    def train(self, number: int) -> Offer:
+        """The model after this peer's own training."""
+        started = time.perf_counter()
+        self._number, self._offer = number, self._learner.train(self.model, number)
+        self._seconds = {"train": time.perf_counter() - started}
+        return self._offer
+
+    def settle(self, hear: Hear) -> Offer:
+        """The model that the peer ends the round with: its own aggregate, or a leader's that it trusts."""
+        started, graph = time.perf_counter(), self.scenario.graph
+        self._leader: int | None = None
+        self._distances: dict[int, float] = {}
+        passed: dict[int, Rejection] = {}
+        model, outcome = None, Outcome(self._number, skipped="no leader could be reached and trusted")
+        for leader in graph.leaders(self.node, self._number):
+            doubts = sum(why.kind != "absent" for why in passed.values())
+            if leader == self.node or (doubts >= MAX_DOUBTS and self.node in graph.aggregators):
+                model, outcome = self._aggregate(hear(graph.sources[self.node], "trained"))
+                self._leader = self.node if graph.settings.has_leader else None
+                break
+            if isinstance(taken := self._follow(leader, hear([leader], "settled")), ArrayRecord):
+                model, outcome, self._leader = taken, Outcome(self._number, {leader: 1.0}), leader
+                break
+            passed[leader] = taken
+        outcome.rejections |= passed
+        self.outcome = outcome
+        trained: Any = self._offer.honest
+        self.model = model or trained["arrays"]
+        judging = outcome.seconds.get("aggregate", 0)
+        self._seconds |= {"exchange": time.perf_counter() - started - judging, "aggregate": judging}
+        settled = RecordDict({"arrays": self.model, "metrics": trained["metrics"]})
+        return Offer(settled, self._offer.poison, self._offer.victims)
+
+    def account(self) -> Line:
+        """This peer's view of the round, with its model's scores if they are due."""
+        started, outcome = time.perf_counter(), self.outcome
+        scores = {"train-loss": metrics_in(self._offer.honest).get("loss", nan)}
+        if self.scenario.is_scored(self._number):
+            if self.examiner:
+                scores |= self.examiner.score(unpack(self.model))
+            else:
+                scores |= self._learner.scores(self.model, self._number)
+            self._seconds["evaluate"] = time.perf_counter() - started
+        # What a rule makes of the peer's own update is no verdict on a neighbour.
+        own = {node_name(self.node): round(outcome.weights.pop(self.node, 0), 6)}
+        outcome.rejections.pop(self.node, None)
+        outcome.seconds = self._seconds
+        view = line_of(outcome, self._drill.attacking(self._number), scores)
+        view["weights"] |= own
+        view["honest"] = self.node not in self.scenario.attackers
+        view["distances"] = {node_name(node): float(f"{far:.6g}") for node, far in self._distances.items()}
+        if self._leader is not None:
+            view["leader"] = node_name(self._leader)
+        return view
+
+    def state(self) -> State:
+        return nest(model=named(self.model), **{name: keeper.state() for name, keeper in self._keepers()})
+
+    def restore(self, state: State) -> None:
+        self.model = restored(self.model, part(state, "model"))
+        for name, keeper in self._keepers():
+            keeper.restore(part(state, name))
+
+    def _keepers(self) -> Iterable[tuple[str, Stateful]]:
+        names = ("learner", "strategy", "scrutiny", "drill")
+        keepers: tuple[Stateful, ...] = (self._learner, self._aggregator, self._scrutiny, self._drill)
+        return zip(names, keepers, strict=True)
+
+    def _aggregate(self, answers: Iterable[Answer]) -> tuple[ArrayRecord | None, Outcome]:
+        graph, rule = self.scenario.graph, self._aggregator.rule
+        screen, outcome = self._screen(graph.sources[self.node], answers)
+        nodes, updates = screen.updates()
+        known: dict[str, Any] = {"own": self.node, "rounds": self.scenario.rounds}
+        if "root" in rule.needs:
+            known["root"] = updates[nodes.index(self.node)].copy()
+        if "own" in rule.needs:
+            known |= {"mixing": graph.mixing(self.node), "laplacian": graph.laplacian}
+        if self._drill.attacking(self._number):
+            context = Context(self._number, model=screen.layout.flatten(screen.sent), **known)
+            self._drill.poison(nodes, updates, rule, context, led=False)
+        self._measure(nodes, updates)
+        if len(nodes) <= (quorum := self.scenario.quorum):
+            outcome.skipped = (
+                f"it heard {len(nodes) - 1} of {len(screen.nodes) - 1} others, and needs {quorum}"
+            )
+            return None, outcome
+        trained = unpack(self._offer.honest.array_records["arrays"])
+
+        def loss(update: Array) -> float:
+            return self._learner.loss(screen.layout.reply(screen.sent, update, "weights", trained))
+
+        return self._aggregator.decide(screen, outcome, loss=loss, **known), outcome
+
+    def _follow(self, leader: int, answers: Iterable[Answer]) -> ArrayRecord | Rejection:
+        screen, outcome = self._screen([leader], answers)
+        if outcome.rejections:
+            return outcome.rejections[leader]
+        nodes, updates = screen.updates()
+        context = Context(self._number, own=self.node)
+        self._drill.poison(nodes, updates, self._scrutiny.rule, context, led=True)
+        self._measure(nodes, updates)
+        return self._scrutiny.judge(screen, context)
+
+    def _screen(self, others: list[int], answers: Iterable[Answer]) -> tuple[Screen, Outcome]:
+        """Every update is taken from the model that this peer began the round with."""
+        screen = Screen(self.model, [self.node, *others], buffers=self._learner.buffers)
+        answers = chain([(self.node, self._offer.honest)], answers)
+        return screen, self._aggregator.admit(screen, answers, self._number)
+
+    def _measure(self, nodes: list[int], updates: Array) -> None:
+        backend, matrix, _ = kernels.adopt(updates)
+        rows = Updates(Source(backend, matrix, nodes, finite=True))
+        distances = rows.distances_to(rows.row(nodes.index(self.node))).tolist()
+        self._distances |= {node: min(far, 1e38) for node, far in zip(nodes, distances, strict=True)}
+        del self._distances[self.node]
+
+
+def proxy_view(number: int, seconds: float = 0.0) -> Line:
+    """The view of a node that has no model and judges no one."""
+    view = line_of(Outcome(number, seconds={"exchange": seconds}), (), {})
+    del view["train-loss"]
+    return view | {"honest": True, "distances": {}}

@@ -1,0 +1,162 @@
+"""A peer on its own machine: it plays its rounds in step with its neighbours, and keeps its own record."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CollectorRegistry
+
+from hedgerow.client.compute import prepare_torch
+from hedgerow.client.nodes import Nodes
+from hedgerow.errors import SettingError
+from hedgerow.kits import Kit
+from hedgerow.monitoring import Monitor, serving
+from hedgerow.names import node_name
+from hedgerow.peers.board import KEPT_ROUNDS
+from hedgerow.peers.courier import POLL_SECONDS, Courier
+from hedgerow.peers.peer import Peer, proxy_view
+from hedgerow.peers.switchboard import Switchboard
+from hedgerow.record import Line, RunDirectory
+from hedgerow.record.directory import finished_already
+from hedgerow.record.merging import merged
+from hedgerow.scenario import Scenario
+from hedgerow.scenario.sections import NODE_METRICS
+from hedgerow.server.rounds import Observer, conclude, record_rounds
+from hedgerow.strategies.screening import Rejection
+from hedgerow.tasks.models import arrays_of
+
+log = logging.getLogger(__name__)
+
+
+def run_peer(
+    kit: Kit,
+    out: Path,
+    observers: Iterable[Observer] = (),
+    *,
+    nodes: Nodes | None = None,
+    default_metrics: str | None = NODE_METRICS,
+) -> dict[str, Any]:
+    """Be the peer of `kit`, going on with whatever run `out` holds, and return its summary."""
+    scenario, node, name = kit.scenario, kit.node, kit.credentials.name
+    kit.credentials.check()
+    if node not in scenario.graph.members:
+        raise SettingError(f"{name} is idle in this federation, so it has nothing to do")
+    if summary := finished_already(out, scenario, resume=True):
+        return summary
+    shared, nodes = nodes is not None, nodes or Nodes(scenario)
+    model_bytes = sum(array.nbytes + 128 for array in arrays_of(nodes.model).values())
+    prepare_torch(scenario.device, scenario.threads)
+    peer = Peer(nodes, node, kit.manifest.secret) if node in scenario.graph.learners else None
+    if not shared:
+        nodes.task.release()
+    _announce_drill(scenario, node)
+    registry = CollectorRegistry()
+    with RunDirectory.open(out, scenario, resume=True) as directory:
+        if peer and (state := directory.take_checkpoint()):
+            peer.restore(state)
+        with (
+            serving(registry, scenario.monitoring.address, default_metrics),
+            Switchboard(kit, model_bytes) as switchboard,
+        ):
+            station = Station(scenario, switchboard, peer)
+            monitor = Monitor(registry, scenario, name, lambda: station.sources, station.quorum)
+            monitor.rounds.round = directory.round
+            with monitor.watching(station.reachable):
+                lines = station.lines(directory.round)
+                record_rounds(directory, lines, peer.state if peer else dict, [monitor.observe, *observers])
+            return conclude(directory, peer.model, peer.examiner) if peer else directory.summarise("finished")
+
+
+class Station:
+    """The order of a peer's waits. Without a `peer` it is a proxy, which only follows the others' rounds."""
+
+    def __init__(self, scenario: Scenario, switchboard: Switchboard, peer: Peer | None) -> None:
+        graph, node = scenario.graph, switchboard.node
+        self._scenario, self._switchboard, self._peer = scenario, switchboard, peer
+        self._board, self._courier = switchboard.board, Courier(switchboard)
+        self._deadline = scenario.network.deadline
+        readers = graph.readers(node)
+        self.sources = graph.sources.get(node, readers)
+        self.quorum = scenario.quorum if node in graph.aggregators else 1
+        self._partners = sorted({*self.sources, *readers, *graph.neighbours(node)})
+        in_step = graph.settings.has_leader or not peer
+        waited_for = self.sources if node in graph.aggregators else ()
+        self._stragglers = [] if in_step else [reader for reader in readers if reader not in waited_for]
+        """The readers that could fall behind unnoticed, since this peer need not hear from them."""
+
+    def reachable(self) -> list[int]:
+        """The sources to which a route begins with a connected neighbour."""
+        graph, node = self._scenario.graph, self._switchboard.node
+        connected = set(self._switchboard.grid.connected())
+        gone = set(graph.neighbours(node)) - connected
+        return [other for other in self.sources if other not in gone and graph.route(other, node, gone)]
+
+    def lines(self, completed: int) -> Iterator[Line]:
+        """Play the rounds after `completed`, and yield a line for each."""
+        last, name = self._scenario.rounds, node_name(self._switchboard.node)
+        self._board.complete(completed)
+        if completed < last:
+            self._assemble()
+        while (number := self._board.completed + 1) <= last:
+            view = self._play(self._peer, number) if self._peer else self._watch(number)
+            if number == last:  # stay for those who still need this peer's models, or its relaying
+                list(self._courier.fetch(self._partners, "done", last, self._deadline))
+            yield merged(number, {name: view | {"links": self._switchboard.ledger.take()}})
+            if view["skipped"] and number < last:
+                self._courier.gather(self.sources, self.quorum)
+            if self._courier.is_behind:
+                yield from self._catch_up(number)
+
+    def _assemble(self) -> None:
+        """Wait for a quorum, and then a while for the rest, unless the others are under way."""
+        courier = self._courier
+        courier.gather(self.sources, self.quorum)
+        limit = time.monotonic() + self._scenario.network.gather
+        while missing := sorted(set(self._partners) - courier.call(self._partners)):
+            under_way = max(courier.completed.values(), default=0) > self._board.completed
+            if under_way or time.monotonic() >= limit:
+                log.warning("starting without %s; they may join later", ", ".join(map(node_name, missing)))
+                return
+            time.sleep(POLL_SECONDS)
+
+    def _play(self, peer: Peer, number: int) -> Line:
+        board, fetch = self._board, self._courier.fetch
+        trained = peer.train(number)
+        if number > KEPT_ROUNDS:  # posting this round takes down an earlier one
+            list(fetch(self._stragglers, "done", number - KEPT_ROUNDS, self._deadline))
+        board.post("trained", number, trained)
+        settled = peer.settle(lambda origins, stage: fetch(origins, stage, number, self._deadline))
+        board.post("settled", number, settled)
+        board.complete(number)
+        return peer.account()
+
+    def _watch(self, number: int) -> Line:
+        started = time.perf_counter()
+        while not self._switchboard.finished:
+            answers = dict(self._courier.fetch(self.sources, "done", number, inf))
+            if not all(isinstance(answer, Rejection) for answer in answers.values()):
+                break
+            self._courier.gather(self.sources, self.quorum)
+        self._board.complete(number)
+        return proxy_view(number, time.perf_counter() - started)
+
+    def _catch_up(self, number: int) -> Iterator[Line]:
+        """Skip to the round that most sources have reached. A minority cannot make a peer skip any."""
+        courier, last = self._courier, self._scenario.rounds
+        courier.is_behind = False
+        there = courier.call(self.sources)
+        claims = sorted(courier.completed[node] if node in there else 0 for node in self.sources)
+        if (reached := min(claims[(len(claims) - 1) // 2], last - 1)) > number:
+            log.info("the others are ahead; skipping to round %d", reached + 1)
+            self._board.complete(reached)
+            yield from (merged(missed, {}) for missed in range(number + 1, reached + 1))
+
+
+def _announce_drill(scenario: Scenario, node: int) -> None:
+    if attack := scenario.attackers.get(node):
+        log.info("drill: %s runs the attack %s", node_name(node), attack.name)
+    if any(attack.omniscient for attack in scenario.attack):
+        log.warning("drill: an omniscient attack is shown the models of %s", node_name(node))

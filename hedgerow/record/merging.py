@@ -1,0 +1,120 @@
+"""Joining what each peer saw of a round into one line, shaped like a server's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from hedgerow.attacks.scoring import Detection
+from hedgerow.errors import SettingError
+from hedgerow.names import node_index
+from hedgerow.record.directory import difference
+from hedgerow.record.reading import Line, Run, read_run
+from hedgerow.record.summary import SCORES, Tally
+
+Views = Mapping[str, Line]
+"""By name, each peer's own account of one round."""
+
+
+def merged(number: int, views: Views, timing: Callable[[list[float]], float] = max) -> Line:
+    """Scores and verdicts are the honest peers'. `timing` joins seconds: `sum` if the peers took turns."""
+    views = {name: views[name] for name in sorted(views, key=node_index)}
+    learners = {name: view for name, view in views.items() if "train-loss" in view}
+    honest = {name: view for name, view in learners.items() if view["honest"]} or learners
+    links = [link for view in views.values() for link in view["links"].values()]
+    skips = [view["skipped"] for view in (honest or views).values()] or ["no peer played it"]
+    line = {
+        "round": number,
+        "seconds": round(timing([view["seconds"] for view in views.values()] or [0]), 6),
+        **_scores(honest.values()),
+        "skipped": skips[0] if all(skips) else None,
+        **_verdicts(honest),
+        "phases": {
+            phase: round(timing(seconds), 6)
+            for phase, seconds in _gathered(view["phases"] for view in views.values()).items()
+        },
+        **{key: sum(link[key] for link in links) for key in ("bytes-sent", "bytes-received")},
+    }
+    if leaders := Counter(view["leader"] for view in honest.values() if "leader" in view):
+        line["leader"] = leaders.most_common(1)[0][0]
+    return line | {"peers": views}
+
+
+def read_runs(paths: Sequence[Path]) -> Run:
+    """The run directories of one federation's peers, as one run. One path may hold any run."""
+    first, *others = runs = [read_run(path) for path in paths]
+    if not others:
+        return first
+    views: defaultdict[int, dict[str, Line]] = defaultdict(dict)
+    homes: dict[str, Path] = {}
+    for run in runs:
+        if "graph" not in run.summary:
+            raise SettingError(f"{run.path} is not a peer's run, so it cannot be joined with others")
+        # A peer keeps its own data wherever it likes.
+        if key := difference(first.scenario | {"data": {}}, run.scenario | {"data": {}}):
+            raise SettingError(f"{first.path} and {run.path} are not of one federation: {key} differs")
+        for name in {name for line in run.rounds for name in line["peers"]}:
+            if (home := homes.setdefault(name, run.path)).resolve() != run.path.resolve():
+                raise SettingError(f"{home} and {run.path} both hold a run of {name}")
+        for line in run.rounds:
+            views[line["round"]] |= line["peers"]
+    rounds, tally = [merged(number, views[number]) for number in sorted(views)], Tally()
+    for line in rounds:
+        tally.add(line)
+    summary = representative(runs).summary | tally.summary()
+    return Run(first.path, first.scenario, summary, rounds)
+
+
+def representative(runs: Sequence[Run]) -> Run:
+    """The run whose model stands for all: the first honest learner's among those that got farthest."""
+
+    def rank(run: Run) -> tuple[Any, ...]:
+        peers = run.summary.get("peers", {})
+        honest = [node_index(name) for name, peer in peers.items() if peer["honest"]]
+        return not honest, run.summary["status"] != "finished", -run.summary["rounds"], honest
+
+    return min(runs, key=rank)
+
+
+def _scores(views: Iterable[Line]) -> dict[str, float | None]:
+    scores: dict[str, float | None] = {}
+    for key, values in _gathered(views).items():
+        if key in (*SCORES, "train-loss"):
+            scores[key] = None if None in values else fmean(values)
+        if key == "accuracy":
+            scores["worst-accuracy"] = None if None in values else min(values)
+    return scores
+
+
+def _verdicts(views: Views) -> dict[str, Any]:
+    """A node is rejected, or absent, if most of those who asked for its model say so."""
+    asked = Counter(
+        other for name, view in views.items() for other in {*view["weights"], *view["reasons"]} - {name}
+    )
+    reasons = {
+        name: min(given, key=lambda reason: -sum(reason["kind"] == other["kind"] for other in given))
+        for name, given in _gathered(view["reasons"] for view in views.values()).items()
+        if 2 * len(given) > asked[name]
+    }
+    # A follower takes its leader's model whole, which says nothing of the leader's own update.
+    weights = _gathered(view["weights"] for name, view in views.items() if view.get("leader", name) == name)
+    detection = sum((Detection(**view["detection"]) for view in views.values()), Detection())
+    return {
+        "rejected": sorted(
+            (name for name, why in reasons.items() if why["kind"] != "absent"), key=node_index
+        ),
+        "reasons": reasons,
+        "weights": {name: round(fmean(weights[name]), 6) for name in sorted(weights, key=node_index)},
+        "attackers": sorted({name for view in views.values() for name in view["attackers"]}, key=node_index),
+        "detection": asdict(detection),
+    }
+
+
+def _gathered(tables: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    values = defaultdict(list)
+    for table in tables:
+        for key, value in table.items():
+            values[key].append(value)
+    return values

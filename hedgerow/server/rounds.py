@@ -1,0 +1,81 @@
+"""What a server and a peer share: recording rounds as they are played, and the model in a checkpoint."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from flwr.app import ArrayRecord
+
+from hedgerow.client.nodes import Nodes
+from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.network.arrays import pack, unpack
+from hedgerow.record import Line, RunDirectory
+from hedgerow.server.examiner import Examiner
+from hedgerow.states import State
+from hedgerow.strategies import SGD, Adam
+from hedgerow.strategies.optimizers import Optimizer
+from hedgerow.tasks.settings import TrainingSettings
+
+Observer = Callable[[Line], None]
+"""Is shown each round's line as it is recorded."""
+
+
+def record_rounds(
+    directory: RunDirectory,
+    lines: Iterable[Line],
+    state: Callable[[], State],
+    observers: Iterable[Observer],
+    *,
+    always: bool = False,
+) -> None:
+    """Append `lines` as they come, and checkpoint the `state` after them when it is due, or `always`.
+
+    If anything interrupts this, the summary says so.
+    """
+    try:
+        for line in lines:
+            directory.append(line)
+            for observe in observers:
+                observe(line)
+            if (last := line["round"] == directory.scenario.rounds) or not line["skipped"]:
+                directory.save(state, now=always or last)
+    except BaseException as error:
+        with suppress(HedgerowError):  # a full disk must not hide the first error
+            stopped = isinstance(error, KeyboardInterrupt)
+            directory.summarise("stopped" if stopped else "failed", error=str(error) or None)
+        raise
+
+
+def conclude(directory: RunDirectory, model: ArrayRecord, scorer: Examiner | None) -> dict[str, Any]:
+    """Save the final model, and return the finished run's summary."""
+    directory.save_model(named(model))
+    if scorer and not scorer.details:
+        scorer.score(unpack(model))
+    return directory.summarise("finished", **(scorer.details if scorer else {}))
+
+
+def named(model: ArrayRecord) -> State:
+    return dict(zip(model, unpack(model), strict=True))
+
+
+def restored(model: ArrayRecord, saved: Mapping[str, Any]) -> ArrayRecord:
+    """The inverse of `named`, for arrays that must be shaped as those of `model`."""
+    if {name: a.shape for name, a in saved.items()} != {name: a.shape for name, a in model.items()}:
+        raise SettingError("the run's checkpoint holds a model of another shape")
+    return pack(model, (saved[name] for name in model))
+
+
+def server_optimizer(training: TrainingSettings) -> Optimizer:
+    name, rate, momentum, decay = training.server_step
+    if name == "adam":
+        return Adam(learning_rate=rate, weight_decay=decay)
+    return SGD(learning_rate=rate, momentum=momentum, weight_decay=decay)
+
+
+def examiner(nodes: Nodes) -> Examiner | None:
+    """What scores models on this machine's test set, unless the clients are to score them."""
+    by = nodes.scenario.evaluation.by
+    test = None if by == "clients" else nodes.task.test
+    if by == "server" and test is None:
+        raise SettingError('evaluation.by: the server has no test set; set data.test, or by = "clients"')
+    return None if test is None else Examiner(nodes, test)
