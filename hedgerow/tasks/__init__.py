@@ -1,4 +1,4 @@
 """What a federation learns: data sets, their partition over nodes, and models.
 
-Only `hedgerow.tasks.settings` loads without torch, so this package imports none of its modules.
+This package imports none of its modules, so that reading a scenario does not load torch.
 """

@@ -1,12 +1,16 @@
 """Torch's process-wide random stream, lent to one piece of work at a time."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import torch
+from typing import TYPE_CHECKING
 
 from hedgerow.seeds import derive
+
+if TYPE_CHECKING:
+    import torch
 
 _LOCK = threading.RLock()
 
@@ -14,6 +18,8 @@ _LOCK = threading.RLock()
 @contextmanager
 def seeded(*parts: int | str, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch from `parts`, then put its stream back. Other threads wait their turn."""
+    import torch
+
     streams = [torch.default_generator]
     if device is not None and device.type == "cuda":
         index = torch.cuda.current_device() if device.index is None else device.index

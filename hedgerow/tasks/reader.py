@@ -1,7 +1,8 @@
 """Finds the sources that the settings name, and what they have in common: classes, shape and columns."""
 
+import sys
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -111,11 +112,15 @@ class Reader:
             return sources.read_objects(returned, name)
 
     def _call(self, function: Function, node: int) -> Any:
+        root = Path(self.data.root).expanduser()
+        call = partial(function, node=node, nodes=self.nodes, seed=self.seed, root=root)
+        if "torch" not in sys.modules:  # a client that does without torch must not load it
+            returned = call()
+            if "torch" not in sys.modules:
+                return returned
         # One seed for all nodes, so that a function which splits at random splits alike on each.
         with seeded(self.seed, "data"):
-            return function(
-                node=node, nodes=self.nodes, seed=self.seed, root=Path(self.data.root).expanduser()
-            )
+            return call()
 
 
 def is_client(returned: object) -> bool:

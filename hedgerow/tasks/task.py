@@ -1,26 +1,28 @@
 """A scenario's data and model, as each node sees them."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
-from torch import nn
 
 from hedgerow.errors import SettingError
 from hedgerow.seeds import generator
-from hedgerow.tasks import models, shares
+from hedgerow.tasks import shares
 from hedgerow.tasks.partitions import Indices
 from hedgerow.tasks.randomness import seeded
 from hedgerow.tasks.reader import Reader, is_client
-from hedgerow.tasks.samples import Samples
 from hedgerow.tasks.settings import NODE, DataSettings, ModelSettings, is_function
 from hedgerow.tasks.sources.labels import encode
 from hedgerow.tasks.sources.split import Source, Split
 
 if TYPE_CHECKING:
     from flwr.client import NumPyClient
+    from torch import nn
+
+    from hedgerow.tasks.samples import Samples
 
 
 class Part(NamedTuple):
@@ -30,7 +32,7 @@ class Part(NamedTuple):
     y: Indices
     rows: Indices
 
-    def at(self, positions: Indices | slice) -> "Part":
+    def at(self, positions: Indices | slice) -> Part:
         return self._replace(rows=self.rows[positions])
 
 
@@ -112,10 +114,12 @@ class Task:
 
     def build_model(self) -> nn.Module:
         """A new module, whose initial weights depend on the seed alone."""
+        from hedgerow.tasks import models
+
         with seeded(self.seed, "model"):
             return models.build(self.model, self, self.data.name)
 
-    def custom_client(self, node: int) -> "NumPyClient | None":
+    def custom_client(self, node: int) -> NumPyClient | None:
         """The whole client that the data's module:function returns for `node`, if that is what it returns."""
         if not (is_function(self.data.name) and self._reader.per_node):
             return None
@@ -123,6 +127,7 @@ class Task:
 
     def preload(self) -> None:
         """Read and partition what the nodes share, without starting a thread, so that forks inherit it."""
+        import torch
         from threadpoolctl import threadpool_limits
 
         torch.get_num_threads()  # torch sets OpenMP's width on first use, which would undo the limit
@@ -176,6 +181,10 @@ class Task:
         return Part(split, encode(split, classes), np.arange(len(split)))
 
     def _samples(self, part: Part) -> Samples:
+        from torch.nn.functional import avg_pool2d
+
+        from hedgerow.tasks.samples import Samples
+
         x, shape = part.split.x[part.rows], self._reader.described.shape or ()
         if x.shape[1:] != shape:
             if prod(x.shape[1:]) != prod(shape) or (x.ndim > 2 and len(shape) > 1 and x.ndim > len(shape)):
@@ -185,5 +194,5 @@ class Task:
             x = x.reshape(-1, *shape)
         samples = Samples(np.ascontiguousarray(x), part.y[part.rows], len(self.classes), part.rows)
         if self.shape != shape:
-            samples.x = nn.functional.avg_pool2d(samples.x, self.data.pool)
+            samples.x = avg_pool2d(samples.x, self.data.pool)
         return samples

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.errors import SettingError
-from hedgerow.tasks.samples import Samples
 from hedgerow.tasks.settings import DataSettings
 from hedgerow.tasks.sources import idx
 from hedgerow.tasks.sources.ch_mnist import ch_mnist
@@ -62,6 +61,8 @@ def like(source: Source, data: DataSettings) -> DataSettings:
 
 def read_objects(returned: Any, origin: str) -> Source:
     """What a user's function returned: a torch data set, or a training and a test set."""
+    from hedgerow.tasks.samples import Samples
+
     pair = isinstance(returned, tuple | list) and len(returned) == 2
     splits = []
     for dataset in returned if pair else [returned]:
