@@ -3,12 +3,12 @@
 #
 #   sudo deploy/raspberry-pi/install.sh KIT [--data PATH] [--set KEY=VALUE]...
 #
-# Run it again to upgrade, to renew the kit or to change the flags. The run so far is kept.
+# Run it again to upgrade, or to renew the kit. The run so far is kept, and so are the flags unless you give any.
 set -euo pipefail
 umask 022
 
 here=$(dirname "$(realpath "$0")")
-venv=/opt/hedgerow home=/var/lib/hedgerow
+venv=/opt/hedgerow home=/var/lib/hedgerow flags=/etc/default/hedgerow
 
 refuse() {
     echo "error: $*" >&2
@@ -30,6 +30,10 @@ role=$(python3 -c 'import sys, tomllib; print(tomllib.load(sys.stdin.buffer)["ro
 
 # The service starts in another folder, so a relative --data is made absolute.
 options=()
+if (($# == 0)) && [[ -f $flags ]]; then
+    # shellcheck source=/dev/null
+    eval "options=($(source $flags && echo "${HEDGEROW_OPTIONS:-}"))"
+fi
 while (($#)); do
     case $1 in
         --data=* | --set=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
@@ -59,10 +63,10 @@ chown -R hedgerow: $home/kit
 chmod -R go= $home/kit
 
 # systemd unquotes the value twice: as it reads the file, and as it splits the value into words.
-quoted() { printf '"%s"' "$(printf %s "$1" | sed 's/["\\]/\\&/g')"; }
+quoted() { printf '"%s"' "$(printf %s "$1" | sed 's/["\\$`]/\\&/g')"; }
 words=()
 for option in "${options[@]}"; do words+=("$(quoted "$option")"); done
-echo "HEDGEROW_OPTIONS=$(quoted "${words[*]}")" >/etc/default/hedgerow
+echo "HEDGEROW_OPTIONS=$(quoted "${words[*]}")" >$flags
 install -m 644 "$here/../systemd/hedgerow@.service" /etc/systemd/system/
 
 cd $home

@@ -50,7 +50,7 @@ def privacy(kit: Kit) -> Iterator[Finding]:
 
 
 def roster(kit: Kit) -> Iterator[Finding]:
-    if kit.manifest.role != "server":
+    if kit.manifest.role == "client":
         return
     try:
         nodes, quorum = len(kit.roster().nodes()), kit.scenario.quorum
