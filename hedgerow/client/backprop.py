@@ -12,7 +12,7 @@ from hedgerow.tasks.models.networks import WORTH_CONVERTING, Linear
 
 
 def applies(model: nn.Module, trained: Sequence[Tensor], x: Tensor) -> bool:
-    """Whether `model` is a scaling layer and then a small `networks.dense`, all trained, on one CPU thread."""
+    """Whether `model` is a scaling layer and then a small `networks.dense`, all trained, on one thread."""
     if type(model) is not nn.Sequential or not x.is_cpu or x.dtype != torch.float32:
         return False
     if not trained or len(x) * trained[0].numel() >= WORTH_CONVERTING:
