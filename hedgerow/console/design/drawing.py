@@ -1,0 +1,52 @@
+"""A draft's federation as nodes and links, even while it is disconnected or otherwise at fault."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from hedgerow.console.design.draft import Draft
+from hedgerow.console.design.sections import federation_of
+from hedgerow.errors import SettingError
+from hedgerow.names import node_name
+from hedgerow.topology import shapes
+
+MOST_DRAWN = 120
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    role: str
+    attack: int | None
+    """Which of the scenario's attacks it runs."""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    server: bool
+    nodes: list[Node]
+    links: list[tuple[int, int]]
+    """Each carries the models of its first node to its second."""
+
+
+def drawing(draft: Draft) -> Drawing | None:
+    federation, seed = federation_of(draft.table), draft.table.get("seed")
+    if federation is None or federation.nodes > MOST_DRAWN:
+        return None
+    roles: list[str] = ["client"] * federation.nodes
+    links: list[tuple[int, int]] = []
+    if federation.has_peers:
+        roles = ["aggregator"] * federation.nodes
+        with suppress(SettingError):
+            roles = list(shapes.roles(federation))
+            if not any(
+                is_given(draft, key) and not getattr(federation, key) for key in ("topology", "edges")
+            ):
+                links = shapes.links(federation, seed if isinstance(seed, int) and seed > 0 else 0)
+    attacks = {name: number for number, names in enumerate(draft.coalitions) for name in names}
+    nodes = [Node(node_name(node), role, attacks.get(node_name(node))) for node, role in enumerate(roles)]
+    return Drawing(not federation.has_peers, nodes, links)
+
+
+def is_given(draft: Draft, option: str) -> bool:
+    """Whether the draft's federation has `option`, which one that stands in for a faulty one lacks."""
+    return any(section.key == "federation" and option in section.values for section in draft.sections)

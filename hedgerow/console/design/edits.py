@@ -1,0 +1,141 @@
+"""What typing in the form, or clicking on the drawing, does to a draft."""
+
+import re
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, Field
+
+from hedgerow.console.design.draft import Draft
+from hedgerow.console.design.drawing import Drawing, Node, drawing, is_given
+from hedgerow.console.design.sections import STEPS, federation_of, listed
+from hedgerow.console.design.values import typed
+from hedgerow.errors import SettingError
+from hedgerow.names import node_name
+from hedgerow.scenario import override
+from hedgerow.scenario.files import Table
+from hedgerow.topology import shapes
+from hedgerow.topology.settings import Role
+
+FIRST = {"attack": "constant", STEPS: "nnm"}
+"""What a new member of each list starts as."""
+Changes = dict[str, Any]
+
+
+class Set(BaseModel):
+    do: Literal["set"]
+    key: str
+    text: str
+
+    def changes(self, draft: Draft) -> Changes:
+        if self.key not in draft.schemas:
+            raise SettingError(f"the scenario has no {self.key}")
+        value = typed(self.text, draft.schemas[self.key])
+        if not (step := re.fullmatch(rf"{STEPS}\.(\d+)\.(.+)", self.key)):
+            return {self.key: value}
+        steps, number = listed(draft.table, STEPS), int(step[1])
+        steps[number] = override({} if step[2] == "name" else steps[number], {step[2]: value})
+        return {STEPS: steps}
+
+
+class Resize(BaseModel):
+    """Removes a member of a list, or else adds one."""
+
+    do: Literal["resize"]
+    key: Literal["attack", "defence.pre"]
+    remove: int | None = None
+
+    def changes(self, draft: Draft) -> Changes:
+        kept = [each for number, each in enumerate(listed(draft.table, self.key)) if number != self.remove]
+        return {self.key: [*kept, {"name": FIRST[self.key]}] if self.remove is None else kept or None}
+
+
+class Link(BaseModel):
+    """Adds or removes a link, which makes the topology a custom one."""
+
+    do: Literal["link"]
+    ends: tuple[int, int]
+
+    def changes(self, draft: Draft) -> Changes:
+        drawn, (a, b) = _drawn(draft), self.ends
+        if not (links := set(drawn.links)) and is_given(draft, "edges"):
+            raise SettingError("mend the federation's fault first, or its edges would be lost")
+        stated = getattr(federation_of(draft.table), "directed", None)
+        directed = bool(stated) or links != {(end, start) for start, end in links}
+        links ^= {(a, b)} if directed else {(a, b), (b, a)}
+        federation = {
+            "topology": "custom",
+            "edges": [list(map(node_name, link)) for link in sorted(links) if directed or link[0] < link[1]],
+            "directed": (directed and bool(links)) or None,
+            "roles": {node.name: node.role for node in drawn.nodes if node.role != "aggregator"},
+        }
+        return {f"federation.{key}": value or None for key, value in federation.items()}
+
+
+class NextRole(BaseModel):
+    do: Literal["role"]
+    node: int
+
+    def changes(self, draft: Draft) -> Changes:
+        drawn, order, federation = _drawn(draft), get_args(Role), federation_of(draft.table)
+        if drawn.server or federation is None:
+            raise SettingError("only peers have roles")
+        clicked, roles = _node(drawn, self.node), {node.name: node.role for node in drawn.nodes}
+        roles[clicked.name] = order[(order.index(clicked.role) + 1) % len(order)]
+        usual = shapes.roles(federation.model_copy(update={"roles": None}))
+        unusual = {
+            name: role for (name, role), other in zip(roles.items(), usual, strict=True) if role != other
+        }
+        return {"federation.roles": unusual or None}
+
+
+class Mark(BaseModel):
+    """Makes a node run one of the attacks, or a new one if there is no such, or else makes it honest again."""
+
+    do: Literal["mark"]
+    node: int
+    attack: Annotated[int, Field(ge=0)] = 0
+
+    def changes(self, draft: Draft) -> Changes:
+        clicked, attacks = _node(_drawn(draft), self.node), listed(draft.table, "attack")
+        if self.attack >= len(attacks):
+            attacks.append({"name": FIRST["attack"]})
+        chosen, coalitions = min(self.attack, len(attacks) - 1), [*draft.coalitions, []]
+        for number in {chosen, clicked.attack} - {None}:
+            assert number is not None
+            others = [name for name in coalitions[number] if name != clicked.name]
+            attacks[number]["nodes"] = others + [clicked.name] * (number != clicked.attack)
+        return {"attack": [attack for attack in attacks if attack.get("nodes") != []] or None}
+
+
+Edit = Annotated[Set | Resize | Link | NextRole | Mark, Field(discriminator="do")]
+
+
+def edited(draft: Draft, edit: Edit) -> Draft:
+    """The draft after `edit`, less the settings that it leaves without a meaning."""
+    changes, key = edit.changes(draft), edit.key if isinstance(edit, Set) else ""
+    after, dropped = draft, {key, *draft.faults}
+    while changes:
+        after = Draft(_pruned(override(after.table, changes)), draft.permissions, key)
+        changes = {
+            other: None
+            for other, why in after.faults.items()
+            if other in after.schemas and other not in dropped and re.search("no effect|^unknown key", why)
+        }
+        dropped.update(changes)
+    return after
+
+
+def _pruned(table: Table) -> Table:
+    return {key: value for key, value in table.items() if value != {}}
+
+
+def _drawn(draft: Draft) -> Drawing:
+    if (drawn := drawing(draft)) is None:
+        raise SettingError("this federation cannot be drawn")
+    return drawn
+
+
+def _node(drawn: Drawing, index: int) -> Node:
+    if not 0 <= index < len(drawn.nodes):
+        raise SettingError(f"there is no {node_name(index)}")
+    return drawn.nodes[index]

@@ -1,0 +1,83 @@
+"""A draft as a form: a group of fields for each section."""
+
+from typing import Any
+
+from hedgerow.console.design.draft import Draft
+from hedgerow.console.design.sections import Section, federation_of
+from hedgerow.console.design.values import Schema, alternatives, shown
+from hedgerow.names import node_index
+from hedgerow.scenario import Scenario
+from hedgerow.tasks.settings import DATA_SETS, MODELS
+
+SIMPLE = {
+    "": ("title", "rounds"),
+    "federation": ("mode", "nodes"),
+    "data": ("name", "partition"),
+    "model": ("name",),
+    "defence": ("rule", "name"),
+    "attack": ("name", "nodes"),
+}
+"""The simple form has these options, and any other that is set or at fault."""
+SUGGESTIONS = {"data.name": DATA_SETS, "model.name": MODELS}
+
+
+def form(draft: Draft) -> list[dict[str, Any]]:
+    notes, federation = _worked_out(draft), federation_of(draft.table)
+    also = {*notes, *draft.faults, *(["federation.topology"] if federation and federation.has_peers else [])}
+
+    def field(section: Section, option: str, schema: Schema) -> dict[str, Any]:
+        key, value = section.key_of(option), section.values.get(option)
+        choices, default = _choices(schema), shown(schema.get("default"))
+        always = option in SIMPLE.get(section.key.partition(".")[0], ()) or key in also
+        return {
+            "key": key,
+            "label": option.replace("-", " "),
+            "help": schema.get("description", "").replace("`", ""),
+            "value": shown(value),
+            "default": default or schema.get("resolved") or "",
+            "choices": [*choices, *SUGGESTIONS.get(key, ())],
+            "closed": all(map(_choices, alternatives(schema))),
+            "optional": "default" in schema and not default,
+            "simple": always or shown(value) not in ("", default),
+            "note": notes.get(key),
+            "fault": draft.faults.get(key),
+        }
+
+    return [
+        {
+            "key": section.key,
+            "about": section.about,
+            "fault": draft.faults.get(section.key),
+            "fields": [field(section, *each) for each in section.schemas.items()],
+        }
+        for section in draft.sections
+    ]
+
+
+def _choices(schema: Schema) -> list[str]:
+    if "anyOf" in schema:
+        return [choice for each in alternatives(schema) for choice in _choices(each)]
+    if schema.get("type") == "boolean":
+        return ["false", "true"]
+    return [schema["const"]] if "const" in schema else schema.get("enum", [])
+
+
+def _worked_out(draft: Draft) -> dict[str, str]:
+    """By key, what the attacks work out from the number of attackers, such as LIE's z."""
+    notes = {}
+    if scenario := draft.scenario:
+        for number, (attack, names) in enumerate(zip(scenario.attack, draft.coalitions, strict=True)):
+            attackers, nodes = _odds(scenario, set(map(node_index, names)))
+            for option, value in getattr(attack, "worked_out", lambda *_: {})(attackers, nodes).items():
+                notes[f"attack.{number}.{option}"] = (
+                    f"{option} = {value:.4g} where {attackers} of {nodes} attack"
+                )
+    return notes
+
+
+def _odds(scenario: Scenario, coalition: set[int]) -> tuple[int, int]:
+    """The attackers, and all the updates, in the aggregation that has the most of `coalition`."""
+    if not scenario.federation.has_peers:
+        return len(coalition), scenario.federation.nodes
+    heard = ({node, *scenario.graph.sources[node]} for node in scenario.graph.aggregators)
+    return max((len(coalition & each), len(each)) for each in heard)

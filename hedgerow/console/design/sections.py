@@ -1,0 +1,106 @@
+"""A scenario's table, right or wrong, cut into the sections of a form, each with its options' schemas."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from inspect import getdoc
+from typing import Any
+
+from hedgerow import attacks, rules
+from hedgerow.console.design.values import Schema
+from hedgerow.errors import SettingError
+from hedgerow.options import Options, kebab
+from hedgerow.registry import Registry
+from hedgerow.scenario import Scenario, peers
+from hedgerow.scenario.files import Table
+from hedgerow.scenario.sections import Federation
+
+STEPS = "defence.pre"
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    """Dotted, such as `data` or `attack.0`. It is empty for the scenario's own keys."""
+    about: str
+    schemas: dict[str, Schema]
+    values: Table
+
+    def key_of(self, option: str) -> str:
+        return f"{self.key}.{option}".lstrip(".")
+
+
+def sections(table: Table) -> Iterator[Section]:
+    """A key that no schema knows gets an empty one, so that its field can show the fault and be cleared."""
+    for section in _known(table):
+        nested = {"": _nested(), "defence": ["pre"]}.get(section.key, [])
+        options = {**section.schemas, **{key: {} for key in section.values if key not in section.schemas}}
+        yield Section(
+            section.key,
+            section.about,
+            {key: schema for key, schema in options.items() if key not in nested},
+            section.values,
+        )
+
+
+def listed(table: Table, key: str) -> list[Table]:
+    """The tables of `attack` or of `defence.pre`."""
+    found = _table(table.get("defence")).get("pre", []) if key == STEPS else table.get(key, [])
+    members = found if isinstance(found, list) else [found]
+    return [_table(each if isinstance(each, dict) else {"name": each}) for each in members]
+
+
+def federation_of(table: Table) -> Federation | None:
+    """The federation or, while that is at fault, its mode and nodes alone."""
+    given = _table(table.get("federation"))
+    for attempt in (given, {key: given[key] for key in ("mode", "nodes") if key in given}):
+        with suppress(SettingError):
+            return Federation.parse(attempt)
+    return None
+
+
+def _known(table: Table) -> Iterator[Section]:
+    yield Section("", "", _schemas(Scenario), _table(table))
+    for key, kind in _nested().items():
+        if key == "defence":
+            default = peers.default_rule(federation_of(table) or Federation())
+            yield _chosen(key, "rule", rules.RULES, _table(table.get(key)), default)
+            for number, step in enumerate(listed(table, STEPS)):
+                yield _chosen(f"{STEPS}.{number}", "name", rules.PRE_AGGREGATORS, step)
+        elif key == "attack":
+            for number, attack in enumerate(listed(table, key)):
+                yield _chosen(f"{key}.{number}", "name", attacks.ATTACKS, attack)
+        else:
+            yield Section(key, _summary(kind), _schemas(kind), _table(table.get(key)))
+
+
+def _chosen(key: str, by: str, registry: Registry[Any], values: Table, default: str | None = None) -> Section:
+    """A section whose option `by` names a member of `registry`, which decides what other options it has."""
+    kind = registry.get(str(values.get(by, default)))
+    choice = {"type": "string", "enum": list(registry), "description": _summary(kind) if kind else ""}
+    choice |= {"default": None, "resolved": default} if default else {}
+    return Section(key, "", {by: choice, **(_schemas(kind) if kind else {})}, values)
+
+
+@cache
+def _nested() -> dict[str, Any]:
+    """The scenario's keys that hold sections, each with its class."""
+    return {
+        key: field.annotation
+        for key, field in Scenario.model_fields.items()
+        if key == "attack" or (isinstance(field.annotation, type) and issubclass(field.annotation, Options))
+    }
+
+
+@cache
+def _schemas(kind: type[Options]) -> dict[str, Schema]:
+    return kind.model_json_schema()["properties"]
+
+
+def _summary(kind: type) -> str:
+    return " ".join((getdoc(kind) or "").split("\n\n")[0].split())
+
+
+def _table(value: object) -> Table:
+    return {kebab(key): each for key, each in value.items()} if isinstance(value, Mapping) else {}

@@ -1,0 +1,83 @@
+"""What a request may reach on this machine. Only the command line widens it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hedgerow.errors import SettingError
+from hedgerow.scenario import Scenario
+from hedgerow.tasks.settings import NODE, DataSettings, is_function
+
+DEFAULT_ROOT: str = DataSettings.model_fields["root"].default
+
+
+def is_within(path: Path, folders: Sequence[Path]) -> bool:
+    """Whether `path`, and everything that a symbolic link under it leads to, lies in one of `folders`."""
+    homes = [folder.expanduser().resolve() for folder in folders]
+    waiting, seen = [path], set()
+    try:
+        while waiting:
+            real = waiting.pop().expanduser().resolve()
+            if not any(map(real.is_relative_to, homes)):
+                return False
+            if real not in seen:
+                seen.add(real)
+                waiting += filter(Path.is_symlink, real.rglob("*"))
+    except (OSError, RuntimeError, ValueError):  # a loop of links, an unknown ~user, a null byte
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Permissions:
+    runs: Path
+    data: tuple[Path, ...] = ()
+    """The other folders from which a scenario may read."""
+    root: str = DEFAULT_ROOT
+    """The folder of the named data sets."""
+    code: bool = False
+    """Whether a scenario may name a module:function."""
+
+    def admit(self, scenario: Scenario) -> Scenario:
+        """`scenario` with its paths made absolute, or a `SettingError` that names the flag that it needs."""
+        for key, name in _functions(scenario):
+            if not self.code:
+                raise SettingError(f"{key}: {name} is code; start the console with --allow-code to run it")
+        if scenario.data.named and scenario.data.root == DEFAULT_ROOT:
+            scenario = scenario.model_copy(update={"data": scenario.data.located(self.root)})
+        scenario = scenario.anchored(Path.cwd())
+        for key, path in self._paths(scenario):
+            if not is_within(Path(path), (self.runs, *self.data)):
+                raise SettingError(
+                    f"{key}: {path} leads outside the runs folder; start the console with --allow-data FOLDER"
+                )
+        return scenario
+
+    def _paths(self, scenario: Scenario) -> Iterator[tuple[str, str]]:
+        data = scenario.data
+        if Path(data.root) not in (Path(DEFAULT_ROOT), Path(self.root)):
+            yield "data.root", data.root
+        for key, name in (("data.name", not data.named and data.name), ("data.test", data.test)):
+            if isinstance(name, str) and not is_function(name):
+                for node in range(scenario.federation.nodes if NODE in name else 1):
+                    yield key, name.replace(NODE, str(node))
+        for key, folder in (("data.code", data.code), ("model.code", scenario.model.code)):
+            if folder and Path(folder) != Path.cwd():
+                yield key, folder
+
+
+def _functions(scenario: Scenario) -> Iterator[tuple[str, str]]:
+    data = scenario.data
+    for key, name in {
+        "data.name": data.name,
+        "data.test": data.test,
+        "model.name": scenario.model.name,
+    }.items():
+        if isinstance(name, str) and is_function(name):
+            yield key, name
+    # Any option with a colon counts, so that a new rule or attack which imports one is guarded already.
+    chosen = {"defence": scenario.defence, **{f"attack.{i}": each for i, each in enumerate(scenario.attack)}}
+    for section, options in chosen.items():
+        for key, value in options.table().items():
+            if isinstance(value, str) and ":" in value:
+                yield f"{section}.{key}", value
