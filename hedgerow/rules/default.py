@@ -1,3 +1,3 @@
 """The rule that runs when none is named."""
 
-DEFAULT_RULE = "multi-krum"
+DEFAULT_RULE = "sieve"

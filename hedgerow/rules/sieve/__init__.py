@@ -1,0 +1,50 @@
+from collections.abc import Mapping
+
+from pydantic import PrivateAttr
+
+from hedgerow import seeds
+from hedgerow.layout import Array
+from hedgerow.rules.base import Context, Rule
+from hedgerow.rules.kernels.threads import serial_blas
+from hedgerow.rules.sieve.hearing import Hearing
+from hedgerow.rules.sieve.memory import Memory
+from hedgerow.rules.updates import Outcome, Updates
+
+
+class Sieve(Rule):
+    """A weighted mean that needs no f and no clean data, and limits the harm of what it cannot detect.
+
+    It rejects an update that lies far from the rest, a minority that deviates together, and a node that keeps
+    pulling against the aggregate. It then takes weight from whoever drives the model where most nodes do not.
+    It learns from round to round, so give it stable ids. docs/sieve.md has the method and its limits.
+
+    >>> verdict = Sieve()([[1.0, 2.0], [1.1, 2.1], [0.9, 2.0], [1.0, 1.9], [9999.0, 9999.0]])
+    >>> verdict.rejected, verdict.update.round(1)
+    ([4], array([1., 2.]))
+
+    Hedgerow's own.
+    """
+
+    name = "sieve"
+    precondition = "an honest majority"
+
+    _memory: Memory | None = PrivateAttr(None)
+
+    def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
+        memory = self._memory or Memory.blank(seeds.derive(context.seed, self.name))
+        with serial_blas():
+            hearing = Hearing(updates, memory, context)
+
+        def remember() -> None:
+            with serial_blas():
+                self._memory = hearing.remembered()
+
+        return Outcome(
+            updates.combine(hearing.weights), hearing.weights, hearing.reasons.__getitem__, remember
+        )
+
+    def state(self) -> dict[str, Array]:
+        return self._memory.state() if self._memory else {}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._memory = Memory.restored(state) if state else None

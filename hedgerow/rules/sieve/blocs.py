@@ -1,0 +1,84 @@
+"""Finds minorities that deviate together, by more than the variety among the rest explains."""
+
+import numpy as np
+
+from hedgerow.rules.algebra import clip_factors, recentred
+from hedgerow.rules.kernels import Floats, Indices
+from hedgerow.rules.sieve.spread import RADIUS, Spread
+
+STRENGTH = 2.5
+"""A bloc's common shift must hold this many times the energy of the strongest pattern among the rest."""
+GAP = 4.0
+"""Its members must lie this many standard deviations from the rest, along that shift."""
+STRETCH = 2.5
+"""Short deviations are stretched by up to this much, since many copies of a small one still add up."""
+PEELS = 5
+"""The most groups that are taken off, so that one bloc cannot hide behind another."""
+FEWEST = 3
+"""The fewest rows that a bloc can be compared with."""
+
+
+def blocs(spread: Spread, rows: Indices, room: int) -> list[tuple[Indices, float]]:
+    """The blocs among `rows`, of `room` members at most in all, each with its strength.
+
+    The smaller side of the principal direction is peeled off, again and again. If the last group to come off
+    stands out from what is left, then the earlier ones are compared with that remainder too.
+    """
+    factors = clip_factors(spread.distances, RADIUS[0]) / np.clip(spread.distances, 1 / STRETCH, 1)
+    gram = spread.gram * factors * factors[:, None]
+    peeled: list[Indices] = []
+    found: list[tuple[Indices, float]] = []
+    if room < 2 or len(rows) < FEWEST + 2:
+        return found
+    _, scores = _principal(gram.take(rows, 0).take(rows, 1))
+    while len(peeled) < PEELS:
+        group, rest = _split(scores)
+        if (room := room - len(group)) < 0 or len(rest) < FEWEST:
+            break
+        peeled.append(rows[group])
+        rows = rows[rest]
+        energy, scores = _principal(gram.take(rows, 0).take(rows, 1))
+        if _bloc(gram, peeled[-1], rows, energy):
+            found = [bloc for earlier in peeled if (bloc := _bloc(gram, earlier, rows, energy))]
+    return found
+
+
+def _principal(gram: Floats) -> tuple[float, Floats]:
+    """The top eigenpair about the mean, by raising the matrix to the 32nd power."""
+    centred = recentred(gram, np.full(len(gram), 1 / len(gram)))
+    if centred.trace() < 1e-9:
+        return 1e-9, np.zeros(len(gram))
+    power = centred.astype(np.float32)
+    for _ in range(5):
+        power /= np.abs(power).max()
+        power = power @ power
+    scores = power[power.diagonal().argmax()].astype(float)
+    scores /= np.sqrt(scores @ scores)
+    return max(float(scores @ centred @ scores), 1e-9), scores
+
+
+def _split(scores: Floats) -> tuple[Indices, Indices]:
+    """The smaller and the larger side of the cut that best divides scores of mean zero."""
+    n, order = len(scores), scores.argsort(kind="stable")
+    sizes = np.arange(1, n)
+    cut = int((scores[order].cumsum()[:-1] ** 2 / (sizes * (n - sizes))).argmax()) + 1
+    return (order[:cut], order[cut:]) if 2 * cut < n else (order[cut:], order[:cut])
+
+
+def _bloc(gram: Floats, group: Indices, rest: Indices, energy: float) -> tuple[Indices, float] | None:
+    """The members of `group` that stand clear of `rest`, if three in four do and their shift is strong.
+
+    No row's product with itself counts, so rows that are merely noisy make no bloc.
+    """
+    m, h = len(group), len(rest)
+    if m < 2:
+        return None
+    to_group, to_rest, squares = gram[group].sum(0), gram[rest].sum(0), gram.diagonal()
+    inside = ((to_group - squares) / (m - 1) - to_rest / h)[group]
+    outside = (to_group / m - (to_rest - squares) / (h - 1))[rest]
+    lead = inside - outside.mean()
+    strength = m * h / (m + h) * lead.mean() / energy
+    if strength <= STRENGTH:
+        return None
+    clear = lead > GAP * (1 + 2 / h) * outside.std(ddof=1)
+    return (np.sort(group[clear]), float(strength)) if clear.mean() >= 0.75 else None

@@ -1,0 +1,145 @@
+"""One round of Sieve: the tests in their order, and what each does to the weights."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hedgerow.layout import Array
+from hedgerow.rules.algebra import median
+from hedgerow.rules.base import Context
+from hedgerow.rules.kernels import Floats, Indices, Mask
+from hedgerow.rules.sieve import dissent, drift
+from hedgerow.rules.sieve.blocs import blocs
+from hedgerow.rules.sieve.memory import CAPACITY, COMPANY, SPAN, Memory, averaged, sketch
+from hedgerow.rules.sieve.spread import Spread
+from hedgerow.rules.updates import Updates
+
+
+class Hearing:
+    """Building one weighs the updates, and changes nothing. `remembered` is the memory that follows."""
+
+    def __init__(self, updates: Updates, memory: Memory, context: Context) -> None:
+        self.weights = np.ones(updates.n)
+        self.reasons: dict[int, str] = {}
+        self._memory = memory
+        self._own = None if context.own is None else updates.row_of(context.own)
+        self._roll, self._absent = memory.call(updates.ids)
+
+        gram = updates.gram()
+        if self._own is not None and context.model is not None:
+            self._reject_strangers(updates, self._own, context.model)
+        plain = self._weigh_size(gram, updates, "")
+        sketches = sketch(updates, int(memory.secret), self.weights)
+        products = _gram(sketches)
+        scaled = self._weigh_size(products, None, ", with each coordinate on its own scale")
+        self._learn_habits(sketches, np.minimum(plain.factors, scaled.factors))
+        self._reject_lasting_blocs()
+        for spread in (plain, scaled):
+            for members, strength in blocs(spread, np.flatnonzero(self.weights), self._room(updates.n)):
+                self._reject_bloc(members, strength, "in this round")
+        self._reject_dissent(products)
+        self._limit_drift()
+        self.weights /= self.weights.sum() or 1
+
+    def remembered(self) -> Memory:
+        roll = replace(self._roll, kept=self.weights > 0)
+        # The noise is learnt from the half of the nodes least in doubt, so that a push is not taken for it.
+        doubt = np.where(roll.kept & (roll.heard > 1), np.abs(self._balance - 1), np.inf)
+        jurors = (doubt < np.inf) & (doubt <= median(doubt[doubt < np.inf])) if doubt.min() < np.inf else []
+        return self._memory.after(
+            roll + self._memory.roll[self._absent[:CAPACITY]], self._trend, self._surprises[jurors]
+        )
+
+    def _reject_strangers(self, updates: Updates, own: int, model: Array) -> None:
+        """A peer knows that it is honest, so not even a majority may take it to an unrelated model."""
+        distances = np.sqrt(updates.squared_distances()[own])
+        limit = 2 * (updates.norm_of(updates.vector(model, "model")) + 10 * updates.norms()[own])
+        for row in np.flatnonzero(distances > limit):
+            self._reject(row, f"{distances[row]:.3g} from the peer's own model, too far to be akin to it")
+
+    def _weigh_size(self, gram: Floats, updates: Updates | None, view: str) -> Spread:
+        voters = self._voters()
+        # A lone voter has no spread, so the length of its update stands in.
+        lone = voters.sum() == 1
+        unit = float((updates.norms() if updates else np.sqrt(gram.diagonal()))[voters][0]) if lone else 0.0
+        spread = Spread.of(gram, voters, unit)
+        self.weights = np.minimum(self.weights, spread.factors**2)
+        for row in np.flatnonzero(spread.far):
+            times = f"{spread.distances[row]:.3g} times" if spread.distances[row] < 1e9 else "vastly"
+            self._reject(row, f"{times} farther from the centre than the typical update{view}")
+        return spread
+
+    def _learn_habits(self, sketches: Floats, factors: Floats) -> None:
+        memory, roll, near = self._memory, self._roll, self.weights > 0
+        votes = self.weights * self._voters()
+        centre = votes @ sketches / votes.sum()
+        self._surprises = (sketches - centre) * factors[:, None] - roll.habits
+        self._surprises[~near] = 0
+        heard = roll.heard + near
+        self._roll = replace(
+            roll, heard=heard, habits=averaged(roll.habits, roll.habits + self._surprises, heard)
+        )
+        self._trend = averaged(memory.trend, centre, memory.rounds + 1)
+        recent = self._absent[memory.roll.heard[self._absent] > 0]
+        self._company = memory.roll[recent[: max(COMPANY - len(near), 0)]]
+
+    def _reject_lasting_blocs(self) -> None:
+        rows, company = np.flatnonzero(self.weights), self._company
+        habits = self._memory.whitened(np.concatenate([self._roll.habits[rows], company.habits]))
+        spread = Spread.of(_gram(habits), np.ones(len(habits), bool))
+        room = self._room(len(self.weights) + len(company.names))
+        for members, strength in blocs(spread, np.arange(len(habits)), room):
+            self._reject_bloc(
+                rows[members[members < len(rows)]], strength, "in their recent updates", len(members)
+            )
+
+    def _reject_dissent(self, products: Floats) -> None:
+        weights = self.weights * (self._roll.standings >= -dissent.CREDIT)
+        if weights.any():
+            self._roll = replace(
+                self._roll, standings=dissent.standings(self._roll.standings, products, weights)
+            )
+        standings = self._roll.standings
+        opposed = np.flatnonzero(standings < -dissent.CREDIT)
+        known = len(standings) + len(self._company.names)
+        for row in opposed[standings[opposed].argsort(kind="stable")][: (known - 1) // 2]:
+            self._reject(row, "its updates have pointed against the aggregate, while most others' follow it")
+
+    def _limit_drift(self) -> None:
+        rows, company = np.flatnonzero(self.weights), self._company
+        self._balance = np.ones(len(self.weights))
+        if len(rows) > 2:
+            roll = self._roll[rows] + company[company.kept]
+            # A habit of few updates is mostly noise, so it is shrunk to be no noisier than a settled one.
+            habits = roll.habits * np.sqrt(np.minimum(roll.heard / SPAN, 1))[:, None] + self._trend
+            self._balance[rows] = drift.balancing(_gram(habits))[: len(rows)]
+        say = drift.say(self._balance)
+        for row in np.flatnonzero(say == 0):
+            self._reject(row, "keeps pushing the model in a direction that most nodes do not share")
+        self.weights *= np.where(say, say, 1)
+
+    def _voters(self) -> Mask:
+        """Who settles what is typical. Those rejected last time do not, in case a sample is mostly them."""
+        voters = self._roll.kept & (self.weights > 0)
+        return voters if voters.any() else self.weights > 0
+
+    def _room(self, nodes: int) -> int:
+        """How many more of `nodes` can be attackers, if most are honest."""
+        return (nodes - 1) // 2 - len(self.reasons)
+
+    def _reject_bloc(self, rows: Indices, strength: float, when: str, size: int | None = None) -> None:
+        for row in rows if self._own not in rows else ():
+            self._reject(
+                row,
+                f"one of {size or len(rows)} nodes that deviate together {when}, "
+                f"{min(strength, 1e6):.3g} times as strongly as any pattern among the rest",
+            )
+
+    def _reject(self, row: int, reason: str) -> None:
+        if row != self._own:
+            self.weights[row] = 0
+            self.reasons.setdefault(int(row), reason)
+
+
+def _gram(rows: Array) -> Floats:
+    return (rows @ rows.T).astype(float)

@@ -1,0 +1,138 @@
+"""What Sieve remembers. Its size depends on the number of nodes, up to a limit, and never on the model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+
+from hedgerow import seeds
+from hedgerow.layout import Array
+from hedgerow.rules.kernels import Floats, Indices, Mask
+from hedgerow.rules.updates import Id, Updates
+from hedgerow.states import State
+
+WIDTH = 512
+"""The length of a sketch."""
+FOLDS = 8
+"""How many coordinates are summed into each of its entries."""
+SPAN = 10
+"""About how many of a node's updates its habit averages."""
+NOISE_SPAN = 2 * WIDTH
+"""About how many updates the noise is measured on."""
+RIDGE = 0.03
+CAPACITY = 2048
+"""How many absent nodes are remembered."""
+COMPANY = 128
+"""A round with fewer nodes is filled up to this many with the habits of those last heard."""
+
+_name = lru_cache(CAPACITY)(seeds.derive)
+
+
+def sketch(updates: Updates, secret: int, weights: Floats) -> Array:
+    """A short row for each update: secret coordinates, each in units of its root mean square, summed in folds.
+
+    That is the scale on which Adam moves, and on which harm can hide from plain distances. Rows count towards
+    it by their `weights`, and those of weight zero come out as zero.
+    """
+    count = min(WIDTH * FOLDS, updates.d)
+    columns = np.random.default_rng(secret).choice(updates.d, count, replace=False)
+    sample = np.zeros((updates.n, -(-count // WIDTH) * WIDTH))
+    sample[:, :count] = updates.columns(columns).array()
+    sample[weights == 0] = 0
+    squares = np.einsum("i,ij,ij->j", weights / weights.sum(), sample, sample)
+    sample *= 1 / np.sqrt(np.where(squares > 0, squares * count, np.inf))
+    return sample.reshape(updates.n, -1, WIDTH).sum(1)
+
+
+@dataclass(frozen=True)
+class Roll:
+    """What is known of some nodes, a row each."""
+
+    names: Array
+    """Hashes of their ids."""
+    heard: Array
+    """How many updates each habit has taken in."""
+    habits: Array
+    """The moving average of each node's sketch, less that of its round's centre."""
+    standings: Array
+    kept: Array
+    """Whether its last update had any weight."""
+
+    @classmethod
+    def strangers(cls, names: Array) -> Self:
+        n = len(names)
+        return cls(
+            names, np.zeros(n, np.int64), np.zeros((n, WIDTH), np.float32), np.zeros(n), np.ones(n, bool)
+        )
+
+    def __getitem__(self, rows: Indices | Mask) -> "Roll":
+        return Roll(*(column[rows] for column in vars(self).values()))
+
+    def __add__(self, other: "Roll") -> "Roll":
+        return Roll(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def averaged(mean: Array, new: Array, count: Array) -> Array:
+    """The moving average after its `count`th value. It is a plain mean for the first `SPAN`."""
+    return (mean + (new - mean) / np.clip(count, 1, SPAN)[..., None]).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Memory:
+    roll: Roll
+    """The nodes, from the one last heard backwards."""
+    secret: Array
+    """Chooses the sketch's coordinates."""
+    rounds: Array = field(default_factory=lambda: np.zeros((), np.int64))
+    trend: Array = field(default_factory=lambda: np.zeros(WIDTH, np.float32))
+    """The moving average of the rounds' centres."""
+    noise: Array = field(default_factory=lambda: np.zeros((WIDTH, WIDTH), np.float32))
+    """The covariance of sketches about their nodes' habits, scaled to a mean variance of 1."""
+    surprises: Array = field(default_factory=lambda: np.zeros((), np.int64))
+    """How many sketches that has taken in."""
+
+    @classmethod
+    def blank(cls, secret: int) -> Self:
+        return cls(Roll.strangers(np.empty(0, np.int64)), np.array(secret))
+
+    def call(self, ids: Sequence[Id]) -> tuple[Roll, Indices]:
+        """What is known of the nodes `ids`, and the rows of those that are absent."""
+        names = np.array([_name(node) for node in ids])
+        present = Roll.strangers(names)
+        _, here, there = np.intersect1d(names, self.roll.names, return_indices=True)
+        for column, known in zip(vars(present).values(), vars(self.roll).values(), strict=True):
+            column[here] = known[there]
+        return present, np.delete(np.arange(len(self.roll.names)), there)
+
+    def whitened(self, habits: Array) -> Array:
+        """`habits` in units of the noise, which is large wherever honest nodes differ."""
+        return habits @ self._whitener if self.surprises else habits
+
+    @cached_property
+    def _whitener(self) -> Array:
+        from scipy.linalg.lapack import spotrf, strtri
+
+        return strtri(spotrf(self.noise + np.float32(RIDGE) * np.eye(WIDTH, dtype=np.float32))[0])[0]
+
+    def after(self, roll: Roll, trend: Array, surprises: Array) -> "Memory":
+        """One round later. `surprises` are some trusted nodes' sketches less their habits."""
+        noise, count = self.noise, self.surprises
+        if len(surprises) > 1:
+            surprises = surprises - surprises.mean(0)
+            lengths = np.sqrt((surprises**2).mean(1, keepdims=True))
+            units = (surprises / np.maximum(lengths, 1e-9)).astype(np.float32)
+            count = np.array(count + len(units))
+            share = min(len(units) / min(int(count), NOISE_SPAN), 1)
+            noise = (1 - share) * noise + share / len(units) * (units.T @ units)
+        return Memory(roll, self.secret, np.array(self.rounds + 1), trend, noise, count)
+
+    def state(self) -> State:
+        own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        return {name: array.copy() for name, array in (vars(self.roll) | own).items()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Array]) -> Self:
+        roll = Roll(*(state[each.name].copy() for each in fields(Roll)))
+        return cls(roll, *(state[each.name].copy() for each in fields(cls)[1:]))

@@ -1,0 +1,52 @@
+"""Where most of the updates lie, and how far out each one is."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hedgerow.rules.algebra import clip_factors, lowest, median, recentred, squared_distances
+from hedgerow.rules.kernels import Floats, Mask
+
+RADIUS = 1.5, 2.5
+"""The least and the most that the radius can be, in typical distances."""
+FAR = 3.0
+"""An update this many radii out is rejected."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One view of the updates, about a centre that a minority cannot drag away."""
+
+    gram: Floats
+    """The Gram matrix about the centre, in units of the typical distance from it."""
+    distances: Floats
+    radius: float
+    """How far out an update may lie at full weight: the more the voters' distances vary, the farther."""
+
+    @classmethod
+    def of(cls, gram: Floats, voters: Mask, unit: float = 0.0) -> Self:
+        """The `voters` settle the centre and the typical distance, which is at least `unit`."""
+        apart = squared_distances(gram[voters][:, voters])
+        half = len(apart) // 2
+        core = lowest(apart[np.partition(apart, half)[:, half].argmin()], half + 1)
+        weights = np.zeros(len(gram))
+        weights[np.flatnonzero(voters)[core]] = 1
+        for _ in range(4):
+            centred = recentred(gram, weights / weights.sum())
+            distances = np.sqrt(np.maximum(centred.diagonal(), 0))
+            # Distances under a millionth of the others' are rounding, and 1e-100 keeps ratios finite.
+            typical = max(median(distances[voters]), unit, 1e-100 * distances.max()) or 1.0
+            weights = voters * clip_factors(distances, typical) ** 2
+        distances /= typical
+        variety = median(np.abs(np.log(np.maximum(distances[voters], 1e-9))))
+        return cls(centred / typical / typical, distances, float(np.clip(np.exp(4 * variety), *RADIUS)))
+
+    @property
+    def far(self) -> Mask:
+        return self.distances > FAR * self.radius
+
+    @property
+    def factors(self) -> Floats:
+        """What clips each update to the radius."""
+        return clip_factors(self.distances, self.radius)
