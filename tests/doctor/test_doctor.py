@@ -9,6 +9,7 @@ import pytest
 from hedgerow.doctor import kits, machine, reach
 from hedgerow.doctor.trial import trial
 from hedgerow.kits import Kit, KitSet
+from hedgerow.network import GrpcGrid
 from hedgerow.network.certificates import Authority
 from hedgerow.scenario import Scenario
 from hedgerow.server import listening
@@ -109,3 +110,14 @@ def test_a_busy_port_is_noticed(folder, port):
 def test_another_federations_server_is_named(folder, tmp_path, port):
     with listening(Kit.load(provision(tmp_path / "other", port) / "server")):
         says(*reach.links(Kit.load(folder / "node-0")), "fault", "another federation")
+
+
+def test_a_peer_tries_each_neighbour_by_name(tmp_path):
+    peers = {f"node-{node}": f"127.0.0.1:{free_port()}" for node in range(4)}
+    federation = {"mode": "decentralized", "nodes": 4, "topology": "ring"}
+    KitSet.provision(Scenario.parse({"federation": federation, "network": {"peers": peers}}), tmp_path)
+    own, neighbour = Kit.load(tmp_path / "node-0"), Kit.load(tmp_path / "node-1")
+    with GrpcGrid(peers["node-1"], neighbour.credentials, neighbour.roster()):
+        found = [(finding.topic, finding.status) for finding in reach.links(own)]
+    assert found == [("node-1", "ok"), ("node-3", "fault")]
+    says(*kits.roster(own), "ok", "4 nodes")
