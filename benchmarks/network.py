@@ -1,0 +1,179 @@
+"""Hedgerow's gRPC Grid, with mutual TLS, against Flower's runtimes without it. It needs Linux.
+
+    python benchmarks/network.py [superlink] [krum] [fedavg] [crowd]
+
+Servers and clients are separate processes on loopback.
+"""
+
+import json
+import logging
+import multiprocessing
+import os
+import resource
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
+
+os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", GRPC_VERBOSITY="NONE")
+
+import network_roles as roles
+from flwr.client import start_client
+
+from hedgerow.network import GrpcGrid, Uplink
+from hedgerow.network.certificates import Authority, Credentials
+from hedgerow.network.grid import node_context
+from hedgerow.network.roster import Roster
+
+fork = multiprocessing.get_context("fork")
+MAX_PROCESSES = 100
+
+APP = """
+[project]
+name = "bench"
+version = "1.0.0"
+dependencies = []
+[tool.flwr.app]
+publisher = "hedgerow"
+components = {{serverapp = "network_roles:server", clientapp = "network_roles:client"}}
+config = {{out = "{out}", case = '{case}'}}
+"""
+
+# The namespaces see to it that all of Flower's processes end with the shell.
+SUPERLINK = """
+ip link set lo up
+flower-superlink --insecure --disable-runtime-dependency-installation &
+until curl --silent --noproxy '*' 127.0.0.1:8000/health; do sleep 0.5; done
+for node in $(seq 0 {last}); do
+    flower-supernode --insecure --superlink 127.0.0.1:8000 --port $((9100 + node)) \
+        --node-config "partition-id=$node" &
+done
+timeout 600 flwr run app bench --stream
+"""
+
+
+def federation(serve, join, shares):
+    """The result of `serve(address)` in one new process, while `join(address, share)` runs in others."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        endpoint = listener.getsockname()
+    address = "{}:{}".format(*endpoint)
+    clients = [fork.Process(target=join, args=(address, share), daemon=True) for share in shares]
+    with ProcessPoolExecutor(1, fork) as pool:
+        result = pool.submit(*serve[:1], address, *serve[1:])
+        while not result.done():
+            with socket.socket() as probe:
+                if not probe.connect_ex(endpoint):
+                    break
+            time.sleep(0.1)
+        try:
+            for client in clients:
+                client.start()
+            return result.result()
+        finally:
+            for client in clients:
+                client.kill()
+
+
+def on_our_grid(play, nodes, *case):
+    def join(address, share):
+        for node in share:
+            link = Uplink(roles.client, node_context(node, nodes), address, Credentials(folder / str(node)))
+            Thread(target=link.run).start()
+
+    with TemporaryDirectory() as temporary:
+        folder, authority = Path(temporary), Authority.create()
+        issued = [authority.issue(f"node-{node}", folder / str(node)) for node in range(nodes)]
+        Roster.create(folder / "roster.json", [credentials.certificate for credentials in issued])
+        authority.issue("server", folder / "server", ["127.0.0.1"])
+        processes = nodes if nodes <= MAX_PROCESSES else 10
+        shares = [range(first, nodes, processes) for first in range(processes)]
+        return federation((_serve, folder, play, nodes, *case), join, shares)
+
+
+def _serve(address, folder, play, *case):
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )  # as usual
+    with GrpcGrid(address, Credentials(folder / "server"), Roster(folder / "roster.json")) as grid:
+        return play(grid, *case)
+
+
+def on_start_server(nodes, *case):
+    def join(address, node):
+        start_client(server_address=address, client=roles.Nudge(node).to_client(), insecure=True)
+
+    return federation((roles.train_with_start_server, nodes, *case), join, range(nodes))
+
+
+def on_superlink(nodes, *case):
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "app").mkdir()
+        shutil.copy(roles.__file__, folder / "app")
+        app = APP.format(out=folder / "result", case=json.dumps([nodes, *case]))
+        (folder / "app" / "pyproject.toml").write_text(app)
+        (folder / "config.toml").write_text(
+            '[superlink.bench]\naddress = "127.0.0.1:8000"\ninsecure = true\n'
+        )
+        isolated = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        done = subprocess.run(
+            [*isolated, "bash", "-c", SUPERLINK.format(last=nodes - 1)],
+            cwd=folder,
+            env=os.environ | {"FLWR_HOME": temporary, "PATH": path},
+            capture_output=True,
+            text=True,
+        )
+        if not (folder / "result").exists():
+            sys.exit(done.stdout + done.stderr)
+        return json.loads((folder / "result").read_text())
+
+
+def compare(peer, run_peer, nodes, size, rule, rounds, peer_rounds):
+    ours = on_our_grid(roles.train, nodes, size, rule, rounds)
+    theirs = run_peer(nodes, size, rule, peer_rounds)
+    print(
+        f"{rule}, {nodes} x {size}: a round takes {ours['seconds']:.4f} s, and {theirs['seconds']:.3f} s on"
+        f" {peer} ({theirs['seconds'] / ours['seconds']:.1f}x)"
+    )
+    if run_peer is on_start_server:
+        print(
+            f"  peak server memory above idle is {ours['bytes'] / 1e6:.0f} MB, and {theirs['bytes'] / 1e6:.0f} MB"
+            f" ({ours['bytes'] / theirs['bytes']:.2f} of it)"
+        )
+
+
+def hold_crowd(grid, nodes, seconds=20):
+    started, empty = time.monotonic(), roles.memory()
+    while len(grid.get_node_ids()) < nodes:
+        time.sleep(0.1)
+    joined, cpu, fewest = time.monotonic(), time.process_time(), nodes
+    while time.monotonic() < joined + seconds:
+        fewest = min(fewest, len(grid.get_node_ids()))
+        time.sleep(0.5)
+    idle, held = (time.process_time() - cpu) / seconds, roles.memory() - empty
+    played = roles.train(grid, nodes, "235k", "median", 4)
+    return (
+        f"{nodes} clients connect in {joined - started:.1f} s. Over {seconds} idle seconds {fewest} stay, in"
+        f" {held / 1e6:.0f} MB and {idle:.0%} of a core. A round of median at 235k takes {played['seconds']:.2f} s"
+        f" and {played['bytes'] / 1e6:.0f} MB more"
+    )
+
+
+CASES = {
+    "superlink": lambda: compare("SuperLink", on_superlink, 4, "235k", "fedavg", 100, 4),
+    "krum": lambda: compare("start_server", on_start_server, 100, "235k", "multi-krum", 8, 8),
+    "fedavg": lambda: compare("start_server", on_start_server, 10, "11M", "fedavg", 6, 6),
+    "crowd": lambda: print(on_our_grid(hold_crowd, 1000)),
+}
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    for name in sys.argv[1:] or CASES:
+        CASES[name]()
+        sys.stdout.flush()
