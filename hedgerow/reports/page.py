@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader
 from hedgerow.errors import SettingError
 from hedgerow.experiments.sweep import Sweep, is_sweep, read_sweep
 from hedgerow.files import write_atomically
-from hedgerow.record import Run, read_run
+from hedgerow.record import Run, read_runs
 from hedgerow.record.reading import REPORT
 from hedgerow.reports.parts import Report
 from hedgerow.reports.runs import run_report
@@ -21,7 +21,7 @@ PLOTLY = files("plotly") / "package_data" / "plotly.min.js"
 def read_results(paths: Sequence[Path]) -> Run | Sweep:
     """A sweep, a run, or the one run of which `paths` are the peers' directories."""
     if not any(map(is_sweep, paths)):
-        return read_run(*paths)
+        return read_runs(paths)
     if len(paths) > 1:
         raise SettingError("a sweep is reported by itself; only the peers of one run are reported together")
     return read_sweep(paths[0])

@@ -32,7 +32,7 @@ def _facts(run: Run) -> dict[str, str]:
     attacks, detection = summary.get("attackers", {}), summary["detection"]
     nodes, unfinished = scenario["federation"]["nodes"], summary["status"] != "finished"
     shares = {
-        "Final accuracy": summary["accuracy"],
+        "Latest accuracy" if unfinished else "Final accuracy": summary["accuracy"],
         "Best accuracy": summary["best-accuracy"],
         "Worst honest peer": summary.get("worst-accuracy"),
         "Source-class recall": summary.get("source-recall"),
