@@ -15,7 +15,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.experiments import launch
 from hedgerow.experiments.sweep.reading import Ending
 from hedgerow.record import Line
-from hedgerow.scenario import Scenario
+from hedgerow.scenario import Scenario, override
 from hedgerow.strategies.robust import StalledError
 
 log = logging.getLogger(__name__)
@@ -28,15 +28,19 @@ def play(table: dict[str, Any], out: Path, on_round: Callable[[int], None] = lam
     latest: Line = {}
 
     def observe(line: Line) -> None:
-        latest.update(line)
+        nonlocal latest
+        latest = line
         on_round(line["round"])
 
     try:
         launch.run(Scenario.parse(table), out, resume=True, observers=[observe])
     except HedgerowError as error:
-        if isinstance(error, StalledError) and _diverged(latest):
-            return Ending("done", f"the model diverged, and stopped at round {latest['round']}: {error}")
-        return Ending("failed", str(error))
+        if not (isinstance(error, StalledError) and _diverged(latest)):
+            return Ending("failed", str(error))
+        if "accuracy" not in latest and table["evaluation"]["every"] > 1:
+            # The ruined model has no score yet, so play again from the last checkpoint, scoring each round.
+            return play(override(table, {"evaluation.every": 1}), out, on_round)
+        return Ending("done", f"the model diverged, and stopped at round {latest['round']}: {error}")
     except Exception as error:
         log.exception("%s failed", out)
         return Ending("failed", f"{type(error).__name__}: {error}")
