@@ -17,7 +17,6 @@ from hedgerow.record.merging import merged, representative
 from hedgerow.record.reading import MODEL, PEERS, ROUNDS, read_rounds_from
 from hedgerow.record.tensors import read_tensors
 from hedgerow.scenario import Scenario
-from hedgerow.scenario.sections import Monitoring
 from hedgerow.server.rounds import Observer, record_rounds
 
 POLL_SECONDS = 0.02
@@ -70,7 +69,6 @@ class PeerProcesses:
             update={
                 "network": network.model_copy(update=local),
                 "federation": self._scenario.graph.pinned,
-                "monitoring": Monitoring(),
             }
         )
 

@@ -30,9 +30,7 @@ class _Bounded(Tether):
         pulls = distances <= NEAR * step if self.strict else clip_factors(distances, self.limit(around))
         return (
             around.others * pulls,
-            lambda row: (
-                f"as leader, it sent a model {distances[row]:.3g} from this peer's, which itself moved {step:.3g}"
-            ),
+            lambda row: f"as leader, it sent a model {distances[row]:.3g} away, after a step of {step:.3g}",
         )
 
 
@@ -47,7 +45,8 @@ class Scrutiny:
     def __init__(self, loss: Callable[[list[Array]], float], *, strict: bool) -> None:
         self.rule = _Bounded(strict=strict)
         self._loss = loss
-        self._bar: float | None = None
+        self._bars = np.empty(0)
+        """The loss to hold a model to, and the first such, which it never relaxes beyond."""
 
     def judge(self, screen: Screen, context: Context) -> ArrayRecord | Rejection:
         """The model to take, from a `screen` that holds the follower's update and the leader's."""
@@ -57,18 +56,20 @@ class Scrutiny:
         if leader in verdict.rejected:
             return Rejection("rule", verdict.reasons[leader])
         arrays = screen.stepped(verdict.update, [leader])
-        bar = self._loss(screen.sent) if self.rule.strict or self._bar is None else self._bar
-        if not (loss := self._loss(arrays)) <= tolerated(bar):
-            self._bar = tolerated(bar)
-            return Rejection(
-                "rule", f"as leader, it raised the loss on this peer's data from {bar:.3g} to {loss:.3g}"
-            )
-        self._bar = loss
-        return pack(screen.names, arrays)
+        if self.rule.strict or not self._bars.size:
+            self._bars = np.full(2, self._loss(screen.sent))
+        (bar, first), loss = self._bars.tolist(), self._loss(arrays)
+        taken = loss <= tolerated(bar)
+        self._bars = np.array([min(loss if taken else tolerated(bar), first), first])
+        if taken:
+            return pack(screen.names, arrays)
+        return Rejection(
+            "rule", f"as leader, it raised the loss on this peer's data from {bar:.3g} to {loss:.3g}"
+        )
 
     def state(self) -> State:
-        return nest(rule=self.rule.state()) | ({} if self._bar is None else {"bar": np.array(self._bar)})
+        return nest(rule=self.rule.state()) | {"bars": self._bars}
 
     def restore(self, state: State) -> None:
         self.rule.restore(part(state, "rule"))
-        self._bar = float(state["bar"]) if "bar" in state else None
+        self._bars = state["bars"]

@@ -24,7 +24,7 @@ def merged(number: int, views: Views, timing: Callable[[list[float]], float] = m
     learners = {name: view for name, view in views.items() if "train-loss" in view}
     honest = {name: view for name, view in learners.items() if view["honest"]} or learners
     links = [link for view in views.values() for link in view["links"].values()]
-    skips = [view["skipped"] for view in (honest or views).values()] or ["no peer played it"]
+    skips = [view["skipped"] for view in (honest or views).values()] or ["the peer was away"]
     line = {
         "round": number,
         "seconds": round(timing([view["seconds"] for view in views.values()] or [0]), 6),

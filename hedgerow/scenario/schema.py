@@ -23,7 +23,7 @@ from hedgerow.options import Options
 from hedgerow.registry import Registry
 from hedgerow.scenario import peers
 from hedgerow.scenario.sections import Evaluation, Federation, Monitoring, Network
-from hedgerow.tasks.settings import DataSettings, ModelSettings, TrainingSettings
+from hedgerow.tasks.settings import NODE, DataSettings, ModelSettings, TrainingSettings
 
 if TYPE_CHECKING:
     from hedgerow.tasks.task import Task
@@ -106,6 +106,11 @@ class Scenario(Options):
             with _blaming(key):
                 for name in names:
                     self.federation.index(name)
+        if self.evaluation.by == "clients" and isinstance(self.data.test, str) and NODE not in self.data.test:
+            raise SettingError(
+                "evaluation.by: with one data.test for all, the nodes hold nothing out, and would score their"
+                f' training data; set by = "server", or put {NODE} in data.test'
+            )
         with _blaming("data"):
             self.data.check(nodes)
         if self.federation.has_peers:

@@ -1,0 +1,129 @@
+"""What peers let through their links, and that processes agree with one process."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from flwr.app import RecordDict
+
+from hedgerow.errors import HedgerowError
+from hedgerow.experiments.launch import run
+from hedgerow.kits import Kit, KitSet
+from hedgerow.network import Uplink
+from hedgerow.network.arrays import pack, unpack
+from hedgerow.network.grid import node_context
+from hedgerow.peers.courier import Courier
+from hedgerow.peers.offers import Offer
+from hedgerow.peers.protocol import Question, Seal, Status
+from hedgerow.peers.switchboard import Switchboard
+from hedgerow.record import read_run
+from tests.commands import free_port
+from tests.federation import eventually
+from tests.peers.support import LED, RING, models, scenario
+
+MIXED = {
+    "federation.edges": [[0, 1], [1, 2], [2, 3], [3, 4], [4, 0], [0, 4]],
+    "federation.directed": True,
+    "federation.roles": {"node-1": "proxy", "node-3": "trainer"},
+    "rounds": 6,
+}
+
+
+@pytest.mark.parametrize(
+    ("changes", "attack"),
+    [
+        (MIXED, {"name": "adaptive"}),
+        (LED | RING | {"rounds": 5}, {"name": "sign-flip", "victims": ["node-1"]}),
+    ],
+)
+def test_processes_give_the_models_that_one_process_gives(tmp_path, changes, attack):
+    for runtime in ("local", "processes"):
+        run(scenario(changes, **attack), tmp_path / runtime, runtime=runtime)
+    assert len(models(tmp_path / "local")) >= 4 and models(tmp_path / "local") == models(
+        tmp_path / "processes"
+    )
+    local, apart = (
+        read_run(tmp_path / runtime).summary | {"seconds": 0} for runtime in ("local", "processes")
+    )
+    assert local == apart
+
+
+def test_a_ring_sends_each_model_twice_and_little_else_and_can_be_extended(tmp_path):
+    wide = RING | {"federation.nodes": 3, "model": {"hidden": [2000]}}
+    run(scenario(wide, {"rounds": 1}), tmp_path, runtime="processes")
+    run(scenario(wide), tmp_path, runtime="processes", resume=True)
+    size, lines = 4 * (64 * 2000 + 2000 + 2000 * 10 + 10), read_run(tmp_path).rounds
+    assert [line["round"] for line in lines] == [1, 2, 3]
+    assert 1 <= sum(line["bytes-sent"] for line in lines) / (3 * size * 2 * 3) < 1.05
+
+
+@pytest.fixture(scope="module")
+def chain(tmp_path_factory):
+    """The switchboards of node-0, a proxy, node-2 and node-3, in a line. node-2 holds out round 1."""
+    changes = {
+        "federation": {"mode": "decentralized", "nodes": 4, "edges": [[0, 1], [1, 2], [2, 3]]},
+        "federation.roles": {"node-1": "proxy"},
+        "network.peers": {f"node-{node}": f"127.0.0.1:{free_port()}" for node in range(4)},
+    }
+    folder = KitSet.provision(scenario(changes), tmp_path_factory.mktemp("kits")).folder
+    kits = [Kit.load(folder / f"node-{node}") for node in range(4)]
+    with ExitStack() as stack:
+        boards = [stack.enter_context(Switchboard(kit, 1000)) for kit in kits]
+        eventually(lambda: [len(board.grid.connected()) for board in boards] == [1, 2, 2, 1])
+        boards[2].board.post("trained", 1, Offer(model(2.0)))
+        yield kits, boards
+
+
+def model(value, size=3):
+    return RecordDict({"arrays": pack(["w"], [np.full(size, value)])})
+
+
+def fetched(switchboard, origin):
+    return dict(Courier(switchboard).fetch([origin], "trained", 1, 60))[origin]
+
+
+@pytest.mark.parametrize("deed", ["nothing", "alter", "restate", "forge", "strip", "replay"])
+def test_a_proxy_can_only_forward(chain, monkeypatch, deed):
+    first, proxy = chain[1][:2]
+    forward = proxy.ask
+
+    def tamper(question):
+        reply = forward(question.model_copy(update={"nonce": b"old"}) if deed == "replay" else question)
+        if deed in ("alter", "forge"):
+            reply.content["arrays"] = model(9.0)["arrays"]
+        if deed == "restate":
+            reply.content = Status(round=1, completed=99, busy=0.0).beside(reply.content)
+        if deed == "forge":
+            reply.content = proxy.sealer.sealed(question, reply.content)
+        if deed == "strip":
+            del reply.content[Seal.__name__]
+        return reply
+
+    monkeypatch.setattr(proxy, "ask", tamper)
+    answer = fetched(first, 2)
+    if deed == "nothing":
+        assert unpack(answer["arrays"])[0].tolist() == [2, 2, 2]
+    else:
+        assert answer.detail == "what came by way of node-1 does not bear its valid signature"
+
+
+@pytest.mark.parametrize(
+    ("asker", "route", "cause"),
+    [(0, [3, 2, 1, 0], "no such route"), (1, [2, 1], "shares no model"), (3, [2, 3, 99], "no such route")],
+)
+def test_a_model_goes_only_where_the_topology_says(chain, asker, route, cause):
+    reply = chain[1][asker].ask(Question(want="trained", round=1, route=route, nonce=b""))
+    assert cause in reply.error.reason
+
+
+def test_a_peer_accepts_only_its_neighbours(chain):
+    kit = chain[0][0]
+    link = Uplink(None, node_context(0, 4), kit.scenario.network.peer(3), kit.credentials, expect="node-3")
+    with pytest.raises(HedgerowError, match="node-0 is not a neighbour"):
+        link.run()
+
+
+def test_an_answer_far_larger_than_the_model_is_cut_off(chain):
+    boards = chain[1]
+    boards[3].board.post("trained", 1, Offer(model(3.0, 100_000)))
+    assert "over the limit" in fetched(boards[2], 3).detail
