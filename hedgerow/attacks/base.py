@@ -83,6 +83,10 @@ class Attack(Options):
         """The attack as `attackers` of `nodes` would run it, or a `SettingError` if it would do nothing."""
         return self
 
+    def worked_out(self, attackers: int, nodes: int) -> dict[str, float]:
+        """By option, the values that the attack works out where `attackers` of `nodes` run it."""
+        return {}
+
     def probes(self, test: Samples) -> dict[str, Samples]:
         """For a targeted attack, its scores: each is the model's accuracy on a set made from `test`."""
         return {}

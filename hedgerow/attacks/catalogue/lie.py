@@ -38,10 +38,13 @@ class Lie(ColludingAttack):
             )
         return super().among(attackers, nodes)
 
+    def worked_out(self, attackers: int, nodes: int) -> dict[str, float]:
+        if isinstance(self.z, float):
+            return {"z": self.z}
+        return {"z": max(supported_z(attackers, nodes), 0 if self.z == "formula" else 1.5)}
+
     def craft(self, view: View) -> Array:
-        z = self.z
-        if not isinstance(z, float):
-            z = max(supported_z(view.attackers, view.nodes), 0 if z == "formula" else 1.5)
+        z = self.worked_out(view.attackers, view.nodes)["z"]
         return view.mean + z * view.direction(self.direction)
 
 
