@@ -119,7 +119,7 @@ def _resources(samples: Sequence[Sample]) -> Chart:
         {"x": seconds, "y": memory, "name": "memory", "mode": "lines", "yaxis": "y2"},
     ]
     right = {"overlaying": "y", "side": "right", "tickformat": "~s", "ticksuffix": "B", "rangemode": "tozero"}
-    right_axis = right | {"showgrid": False, "zeroline": False, "automargin": True}
+    right_axis = right | {"tickmode": "auto", "showgrid": False, "zeroline": False, "automargin": True}
     drawn = figure(traces, {"title": "seconds"}, {"rangemode": "tozero"}, yaxis2=right_axis)
     return Chart(
         "resources", "Resources", "The CPU of all its processes, and the largest one's memory.", drawn

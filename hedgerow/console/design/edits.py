@@ -89,7 +89,7 @@ class NextRole(BaseModel):
 
 
 class Mark(BaseModel):
-    """Makes a node run one of the attacks, or a new one if there is no such, or else makes it honest again."""
+    """Makes a node run one of the attacks, or a new one if there is none, or makes it honest again."""
 
     do: Literal["mark"]
     node: int

@@ -31,13 +31,13 @@ def form(draft: Draft) -> list[dict[str, Any]]:
         always = option in SIMPLE.get(section.key.partition(".")[0], ()) or key in also
         return {
             "key": key,
-            "label": option.replace("-", " "),
+            "label": option.replace("-", " ").capitalize() if len(option) > 1 else option,
             "help": schema.get("description", "").replace("`", ""),
             "value": shown(value),
             "default": default or schema.get("resolved") or "",
             "choices": [*choices, *SUGGESTIONS.get(key, ())],
             "closed": all(map(_choices, alternatives(schema))),
-            "optional": "default" in schema and not default,
+            "optional": not default and option not in ("name", "title", "description"),
             "simple": always or shown(value) not in ("", default),
             "note": notes.get(key),
             "fault": draft.faults.get(key),
@@ -68,7 +68,7 @@ def _worked_out(draft: Draft) -> dict[str, str]:
     if scenario := draft.scenario:
         for number, (attack, names) in enumerate(zip(scenario.attack, draft.coalitions, strict=True)):
             attackers, nodes = _odds(scenario, set(map(node_index, names)))
-            for option, value in getattr(attack, "worked_out", lambda *_: {})(attackers, nodes).items():
+            for option, value in attack.worked_out(attackers, nodes).items():
                 notes[f"attack.{number}.{option}"] = (
                     f"{option} = {value:.4g} where {attackers} of {nodes} attack"
                 )

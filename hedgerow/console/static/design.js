@@ -103,7 +103,7 @@ export async function design(page) {
     page,
     heading(
       "Design a federation",
-      "Every setting has a working default, so this runs as it stands.",
+      "Every setting has a working default.",
       button("Load TOML", () => picker.click()),
       button("Download TOML", () => inTurn(() => save(`${view.stem}.toml`, new Blob([current()])))),
       button("Get kits", kits, { title: "Certificates and settings for real machines" }),

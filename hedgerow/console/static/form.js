@@ -11,6 +11,7 @@ export function showForm(parent, groups, expert, edit) {
     .filter((group) => group.fields.length || group.fault);
   const lastDefence = shown.findLastIndex(({ key }) => key.startsWith("defence") || MEMBER.test(key));
   shown.splice(lastDefence + 1, 0, { key: "+" });
+  parent.classList.toggle("expert", expert);
   reconcile(parent, shown, (group) => (group.key === "+" ? adders(edit) : groupElement(group, edit)));
 }
 
@@ -59,7 +60,7 @@ function fieldElement({ key, label, closed, choices }, edit) {
     if (!unsent) showValue(control, field);
     control.ariaInvalid = field.fault ? "true" : null;
     [note.textContent, fault.textContent, help.textContent, control.title] = [field.note, field.fault, field.help, field.help];
-    const describesChoice = key === "defence.rule" || (label === "name" && closed);
+    const describesChoice = key === "defence.rule" || (key.endsWith(".name") && closed);
     help.hidden = !group.expert && !describesChoice;
     element.classList.toggle("long", describesChoice || key === "description" || field.value.length > 28);
   };
@@ -70,7 +71,7 @@ const option = (value) => h("option", { value }, value);
 
 function showValue(control, field) {
   if (!field.closed) {
-    control.placeholder = field.default || "default";
+    control.placeholder = field.optional && !field.default ? "default" : field.default;
     control.value = field.value;
     return;
   }

@@ -53,7 +53,7 @@ function runCards({ report, star }) {
   const top = TOP_ROW.flatMap((key) => cards.filter((card) => card.key === key));
   for (const card of top) {
     card.wide = false;
-    if (card.figure) card.figure.layout.height = card.key === "graph" ? 360 : 340;
+    if (card.figure) card.figure.layout.height = card.key === "graph" || star ? 350 : 368;
   }
   return [...top, ...cards.filter((card) => !top.includes(card))];
 }

@@ -1,0 +1,192 @@
+import pytest
+import tomli_w
+from pydantic import TypeAdapter
+
+from hedgerow import attacks, rules
+from hedgerow.attacks.catalogue.lie import supported_z
+from hedgerow.console.design.draft import Draft
+from hedgerow.console.design.drawing import drawing
+from hedgerow.console.design.edits import Edit, edited
+from hedgerow.console.design.form import form
+from hedgerow.console.permissions import Permissions
+from hedgerow.errors import SettingError
+from hedgerow.scenario import Scenario
+
+RING = {"federation": {"mode": "decentralized", "nodes": 5, "topology": "ring"}}
+
+
+@pytest.fixture
+def draft(tmp_path):
+    """A draft after some edits: a pair is a key and the text typed there."""
+
+    def draft(table, *edits):
+        made = Draft.read(tomli_w.dumps(table), Permissions(tmp_path))
+        for edit in edits:
+            given = {"do": "set", "key": edit[0], "text": edit[1]} if isinstance(edit, tuple) else edit
+            made = edited(made, TypeAdapter(Edit).validate_python(given))
+        return made
+
+    return draft
+
+
+def fields(draft):
+    return {field["key"]: field for group in form(draft) for field in group["fields"]}
+
+
+def test_the_empty_design_runs_and_its_form_has_every_setting(draft):
+    empty = draft({})
+    assert empty.runnable().table() == Scenario().table()
+    table = Scenario().table()
+    keys = {f"{name}.{key}" for name, each in table.items() if isinstance(each, dict) for key in each}
+    assert keys - fields(empty).keys() == {"defence.pre"}
+    assert all(field["help"] for field in fields(empty).values())
+    assert sum(field["simple"] for field in fields(empty).values()) < 10
+
+
+@pytest.mark.parametrize(
+    ("registry", "section", "table"),
+    [
+        (rules.RULES, "defence", lambda name: {"defence": {"rule": name}}),
+        (rules.PRE_AGGREGATORS, "defence.pre.0", lambda name: {"defence": {"pre": [name]}}),
+        (attacks.ATTACKS, "attack.0", lambda name: {"attack": [{"name": name}]}),
+    ],
+)
+def test_every_member_of_a_registry_has_its_options_in_the_form(draft, registry, section, table):
+    for name, kind in registry.items():
+        chooser, *options = next(group for group in form(draft(table(name))) if group["key"] == section)[
+            "fields"
+        ]
+        assert chooser["choices"] == list(registry)
+        expected = [f"{section}.{field.alias}" for key, field in kind.model_fields.items() if key != "pre"]
+        assert [option["key"] for option in options] == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("title", " 2024 ", "2024"),
+        ("seed", "9007199254740993", 9007199254740993),
+        ("federation.sample", "1.0", 1.0),
+        ("federation.sample", "1", 1),
+        ("model.hidden", "256, 128", [256, 128]),
+        ("model.hidden", "[64]", [64]),
+        ("model.hidden", "64", [64]),
+        ("training.batch-size", "all", "all"),
+        ("data.test", "false", False),
+        ("data.features", "2019, age", ["2019", "age"]),
+        ("data.features", '["a, b", "c"]', ["a, b", "c"]),
+        ("data.features", '["2019"]', ["2019"]),
+        ("federation.roles", 'node-1 = "proxy"', {"node-1": "proxy"}),
+        ("federation.edges", "[[0, 1], [1, 2]]", [[0, 1], [1, 2]]),
+        ("attack.0.nodes", "node-3", ["node-3"]),
+        ("attack.0.nodes", "0.2", 0.2),
+        ("attack.0.rounds", "2-4", "2-4"),
+    ],
+)
+def test_typed_text_becomes_the_value_meant_and_is_shown_so_again(draft, key, text, value):
+    start = {"attack": [{"name": "constant"}]}
+    typed = draft(start, (key, text))
+    found = typed.table
+    for part in key.split("."):
+        found = found[int(part) if part.isdecimal() else part]
+    assert repr(found) == repr(value)
+    assert repr(draft(start, (key, fields(typed)[key]["value"])).table) == repr(typed.table)
+    assert draft(start, (key, text), (key, "")).table == start
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "text", "words"),
+    [
+        ({}, "rounds", "many", "valid integer"),
+        ({}, "training.learning-rate", "0,1", "valid number"),
+        ({}, "model.hidden", "8, -1", "greater than 0"),
+        ({}, "data.name", "mnsit", "did you mean 'mnist'"),
+        ({}, "data.q", "0.9", "no effect"),
+        ({}, "federation.sample", "11", "more than the 10"),
+        ({"defence": {"rule": "krum"}}, "defence.f", "9", "needs at least"),
+        ({"defence": {"pre": ["bucketing"]}}, "defence.pre.0.size", "0", "greater than 0"),
+        ({"attack": [{"name": "noise"}, {"name": "lie"}]}, "attack.1.nodes", "node-77", "node-77"),
+        (RING, "federation.nodes", "1", "from 2 to"),
+    ],
+)
+def test_a_fault_is_shown_at_its_field(draft, table, key, text, words):
+    faulty = draft(table, (key, text))
+    assert words in fields(faulty)[key]["fault"]
+    assert fields(faulty)[key]["simple"]
+    with pytest.raises(SettingError, match=words):
+        faulty.runnable()
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"federation": 3, "defence": [], "attack": 1, "seed": "x"},
+        {"attack": {"name": "lie"}},
+        {"attack": [{}, {"name": ["x"], "nodes": [1]}], "defence": {"rule": {}, "pre": 5}},
+        {"federation": {"mode": "decentralized", "nodes": 3, "topology": "regular", "degree": 7}},
+        {"federation": {"mode": "decentralized", "edges": 4, "roles": []}},
+    ],
+)
+def test_any_table_has_a_form_and_a_drawing(draft, table):
+    faulty = draft(table)
+    shown = [each["fault"] for group in form(faulty) for each in (group, *group["fields"])]
+    assert faulty.faults
+    assert set(faulty.faults.values()) <= set(shown)
+    assert drawing(faulty).nodes
+
+
+def test_a_misspelt_key_in_a_loaded_file_stays_until_it_is_cleared(draft):
+    table = {"training": {"learning_rat": 0.5}}
+    assert "learning-rate" in fields(draft(table, ("rounds", "4")))["training.learning-rat"]["fault"]
+    assert draft(table, ("training.learning-rat", "")).table == {}
+
+
+def test_an_edit_takes_away_the_settings_that_it_makes_pointless(draft):
+    table = {"federation": RING["federation"] | {"topology": "regular", "degree": 2}}
+    assert draft(table, ("federation.topology", "ring")).table == RING
+    assert draft(table, ("federation.mode", "centralized")).table["federation"].keys() == {"mode", "nodes"}
+    assert draft({"defence": {"rule": "dnc", "factor": 2}}, ("defence.rule", "")).table == {}
+
+
+def test_lie_shows_its_z_which_can_be_overridden(draft):
+    def note(attackers, z=""):
+        table = {"federation": {"nodes": 50}, "attack": [{"name": "lie", "nodes": attackers}]}
+        return fields(draft(table, ("attack.0.z", z)))["attack.0.z"]["note"]
+
+    assert note(24, "formula") == f"z = {supported_z(24, 50):.4g} where 24 of 50 attack"
+    assert note(5).startswith("z = 1.5 ")
+    assert note(5, "3").startswith("z = 3 ")
+
+
+def test_clicking_links_makes_a_custom_graph_which_is_drawn_even_in_pieces(draft):
+    chord, cuts = {"do": "link", "ends": [2, 0]}, [{"do": "link", "ends": ends} for ends in ([3, 4], [4, 0])]
+    assert draft(RING, chord).runnable().graph.sources[0] == [1, 2, 4]
+    assert drawing(draft(RING, chord, chord)) == drawing(draft(RING))
+    assert "disconnected" in draft(RING, *cuts).faults["federation"]
+    assert len(drawing(draft(RING, *cuts)).links) == 6
+    one_way = draft(RING, ("federation.topology", "one-way-ring"), chord)
+    assert one_way.runnable().graph.sources[0] == [2, 4]
+    with pytest.raises(SettingError, match="edges would be lost"):
+        draft(RING, chord, ("federation.nodes", "3"), chord)
+
+
+def test_clicking_sets_roles_and_keeps_those_of_clusters(draft):
+    click = {"do": "role", "node": 1}
+    assert draft(RING, click, click).runnable().graph.roles[1] == "proxy"
+    assert draft(RING, *[click] * 4).table == RING
+    clusters = {"federation": {"mode": "decentralized", "nodes": 6, "topology": "clusters"}}
+    linked = draft(clusters, {"do": "link", "ends": [0, 3]})
+    assert linked.runnable().graph.roles == draft(clusters).runnable().graph.roles
+
+
+def test_clicking_marks_attackers(draft):
+    def mark(node, attack=0):
+        return {"do": "mark", "node": node, "attack": attack}
+
+    assert list(draft({}, mark(3), mark(7)).runnable().attackers) == [3, 7]
+    assert draft({}, mark(3), mark(3)).table == {}
+    table = {"attack": [{"name": "noise", "nodes": 2}, {"name": "sign-flip", "nodes": 1}]}
+    before = {node: attack.name for node, attack in draft(table).runnable().attackers.items()}
+    moved = next(node for node, name in before.items() if name == "noise")
+    after = draft(table, mark(moved, 1)).runnable().attackers
+    assert {node: attack.name for node, attack in after.items()} == before | {moved: "sign-flip"}
