@@ -26,6 +26,7 @@ for module in pkgutil.iter_modules(__path__):
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Hedgerow names the cause of a failed connection itself
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, _terminate)
     show_logs(logging.INFO)
     try:

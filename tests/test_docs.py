@@ -1,0 +1,38 @@
+"""The manual keeps up with the code."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from hedgerow.options import Options
+from hedgerow.scenario import Scenario
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_every_scenario_key_is_documented():
+    code = " ".join(
+        re.findall(r"`[^`\n]+`|^[\w-]+ =", "".join(p.read_text("utf-8") for p in PAGES), re.MULTILINE)
+    )
+    sections = [Scenario, *(type(value) for _, value in Scenario() if isinstance(value, Options))]
+    keys = {field.alias for section in sections for field in section.model_fields.values()}
+    assert keys - set(re.findall(r"[\w-]+", code)) == set()
+
+
+def test_the_example_scenario_is_valid():
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "scenario.md").read_text("utf-8"), re.DOTALL)
+    assert len(Scenario.parse(tomllib.loads(example[1])).attackers) == 20
