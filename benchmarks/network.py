@@ -143,8 +143,8 @@ def compare(peer, run_peer, nodes, size, rule, rounds, peer_rounds):
     )
     if run_peer is on_start_server:
         print(
-            f"  peak server memory above idle is {ours['bytes'] / 1e6:.0f} MB, and {theirs['bytes'] / 1e6:.0f} MB"
-            f" ({ours['bytes'] / theirs['bytes']:.2f} of it)"
+            f"  peak server memory above idle is {ours['bytes'] / 1e6:.0f} MB,"
+            f" and {theirs['bytes'] / 1e6:.0f} MB ({ours['bytes'] / theirs['bytes']:.2f} of it)"
         )
 
 
@@ -160,15 +160,15 @@ def hold_crowd(grid, nodes, seconds=20):
     played = roles.train(grid, nodes, "235k", "median", 4)
     return (
         f"{nodes} clients connect in {joined - started:.1f} s. Over {seconds} idle seconds {fewest} stay, in"
-        f" {held / 1e6:.0f} MB and {idle:.0%} of a core. A round of median at 235k takes {played['seconds']:.2f} s"
-        f" and {played['bytes'] / 1e6:.0f} MB more"
+        f" {held / 1e6:.0f} MB and {idle:.0%} of a core. A round of median at 235k takes"
+        f" {played['seconds']:.2f} s and {played['bytes'] / 1e6:.0f} MB more"
     )
 
 
 CASES = {
-    "superlink": lambda: compare("SuperLink", on_superlink, 4, "235k", "fedavg", 100, 4),
+    "superlink": lambda: compare("SuperLink", on_superlink, 4, "235k", "fedavg", 100, 3),
     "krum": lambda: compare("start_server", on_start_server, 100, "235k", "multi-krum", 8, 8),
-    "fedavg": lambda: compare("start_server", on_start_server, 10, "11M", "fedavg", 6, 6),
+    "fedavg": lambda: compare("start_server", on_start_server, 10, "11M", "fedavg", 5, 5),
     "crowd": lambda: print(on_our_grid(hold_crowd, 1000)),
 }
 

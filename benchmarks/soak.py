@@ -19,9 +19,8 @@ from tests.federation import eventually
 
 def kills(folder, seed=0):
     killed, rounds = soak(folder, 50, int(seed))
-    print(
-        f"{killed['server']} server kills, {killed['client']} client kills: each of {rounds} rounds counts once"
-    )
+    print(f"killed the server {killed['server']} times and a client {killed['client']} times")
+    print(f"each of {rounds} rounds counts once")
 
 
 def outage(folder, rounds=60):

@@ -22,6 +22,7 @@ _forks.set_forkserver_preload(
     [
         *("pytest", "hedgerow.cli", "hedgerow.experiments.launch", "hedgerow.client.loop"),
         *("hedgerow.client.torch_client", "hedgerow.tasks.task", "hedgerow.rules.kernels.cpu"),
+        *("numba.np.arraymath", "numba.np.linalg", "numba.typed", "scipy.linalg", "hedgerow.reports.run"),
     ]
 )
 
