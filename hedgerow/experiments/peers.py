@@ -55,7 +55,7 @@ class PeerProcesses:
         return list(map(node_index, self._present))
 
     def _for_peers(self) -> Scenario:
-        """On loopback, where nobody starts without the others, so that every run is the same."""
+        """On free ports of loopback, with time for all to start on cores that they share."""
         network = self._scenario.network
         with ExitStack() as stack:
             held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in self._names]
@@ -63,7 +63,7 @@ class PeerProcesses:
         local = {
             "peers": dict(zip(self._names, addresses, strict=True)),
             "listen": None,
-            "gather": network.patience,
+            "gather": network.gather + len(self._names),
         }
         return self._scenario.model_copy(
             update={

@@ -1,6 +1,7 @@
 """How a follower decides whether to take a leader's model. The leader may be an attacker."""
 
 from collections.abc import Callable
+from math import inf
 
 import numpy as np
 from flwr.app import ArrayRecord
@@ -46,7 +47,7 @@ class Scrutiny:
         self.rule = _Bounded(strict=strict)
         self._loss = loss
         self._bars = np.empty(0)
-        """The loss to hold a model to, and the first such, which it never relaxes beyond."""
+        """A trainer's bar for the next model's loss, and the untrained model's loss, which caps that."""
 
     def judge(self, screen: Screen, context: Context) -> ArrayRecord | Rejection:
         """The model to take, from a `screen` that holds the follower's update and the leader's."""
@@ -56,16 +57,15 @@ class Scrutiny:
         if leader in verdict.rejected:
             return Rejection("rule", verdict.reasons[leader])
         arrays = screen.stepped(verdict.update, [leader])
-        if self.rule.strict or not self._bars.size:
-            self._bars = np.full(2, self._loss(screen.sent))
-        (bar, first), loss = self._bars.tolist(), self._loss(arrays)
-        taken = loss <= tolerated(bar)
-        self._bars = np.array([min(loss if taken else tolerated(bar), first), first])
+        if self.rule.strict:
+            bar, ceiling = tolerated(self._loss(screen.sent)), inf
+        else:
+            bar, ceiling = self._bars.tolist() or [self._loss(screen.sent)] * 2
+        taken = (loss := self._loss(arrays)) <= bar
+        self._bars = np.array([min(tolerated(loss if taken else bar), ceiling), ceiling])
         if taken:
             return pack(screen.names, arrays)
-        return Rejection(
-            "rule", f"as leader, it raised the loss on this peer's data from {bar:.3g} to {loss:.3g}"
-        )
+        return Rejection("rule", f"as leader, it sent a model whose loss here is {loss:.3g}, over {bar:.3g}")
 
     def state(self) -> State:
         return nest(rule=self.rule.state()) | {"bars": self._bars}

@@ -7,6 +7,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from flwr.app import RecordDict
 from prometheus_client import CollectorRegistry
 
 from hedgerow.client.compute import prepare_torch
@@ -17,6 +18,7 @@ from hedgerow.monitoring import Monitor, serving
 from hedgerow.names import node_name
 from hedgerow.peers.board import KEPT_ROUNDS
 from hedgerow.peers.courier import POLL_SECONDS, Courier
+from hedgerow.peers.offers import Offer
 from hedgerow.peers.peer import Peer, proxy_view
 from hedgerow.peers.switchboard import Switchboard
 from hedgerow.record import Line, RunDirectory
@@ -97,7 +99,7 @@ class Station:
     def lines(self, completed: int) -> Iterator[Line]:
         """Play the rounds after `completed`, and yield a line for each."""
         last, name = self._scenario.rounds, node_name(self._switchboard.node)
-        self._board.complete(completed)
+        self._stand_at(completed)
         if completed < last:
             self._assemble()
         while (number := self._board.completed + 1) <= last:
@@ -110,13 +112,19 @@ class Station:
             if self._courier.is_behind:
                 yield from self._catch_up(number)
 
+    def _stand_at(self, completed: int) -> None:
+        """Pass for having played up to that round. Followers that are further behind need a model now."""
+        if self._peer:
+            self._board.post("settled", completed, Offer(RecordDict({"arrays": self._peer.model})))
+        self._board.complete(completed)
+
     def _assemble(self) -> None:
         """Wait for a quorum, and then a while for the rest, unless the others are under way."""
         courier = self._courier
         courier.gather(self.sources, self.quorum)
         limit = time.monotonic() + self._scenario.network.gather
         while missing := sorted(set(self._partners) - courier.call(self._partners)):
-            under_way = max(courier.completed.values(), default=0) > self._board.completed
+            under_way = max(courier.completed.values(), default=0) > self._board.completed + KEPT_ROUNDS
             if under_way or time.monotonic() >= limit:
                 log.warning("starting without %s; they may join later", ", ".join(map(node_name, missing)))
                 return
@@ -151,7 +159,7 @@ class Station:
         claims = sorted(courier.completed[node] if node in there else 0 for node in self.sources)
         if (reached := min(claims[(len(claims) - 1) // 2], last - 1)) > number:
             log.info("the others are ahead; skipping to round %d", reached + 1)
-            self._board.complete(reached)
+            self._stand_at(reached)
             yield from (merged(missed, {}) for missed in range(number + 1, reached + 1))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 from urllib.request import urlopen
 
@@ -98,6 +99,17 @@ def test_a_peer_left_alone_says_so_and_can_resume(federate):
     for peer in pair.peers():
         peer.exits(0)
     assert [line["round"] for line in pair.lines(0)] == [1, 2, 3, 4] and pair.absent(0)[2:] == [[], []]
+
+
+def test_peers_with_leaders_resume_from_different_rounds(federate):
+    trio = federate(3, 3, LED)
+    for peer in trio.peers():
+        peer.exits(0)
+    for node in (0, 1):  # node-2, which leads round 3, is ahead and waits for node-0, which leads round 4
+        shutil.rmtree(trio.folder_of(node))
+    for peer in [trio.peer(node, {"rounds": 5}) for node in range(3)]:
+        peer.exits(0)
+    assert all(trio.lines(node)[-1]["leader"] == "node-1" for node in range(3))
 
 
 def test_a_revoked_peer_is_shut_out_and_a_renewed_one_let_in(federate):
