@@ -44,16 +44,19 @@ class Entry:
         return scenarios.read(self.path / (SCENARIO if (self.path / SCENARIO).exists() else DESIGN))
 
     def summary(self) -> dict[str, Any]:
-        """As stored, but with the status as it is now, which a killed run could not write."""
-        going = self.job.alive if self.job else False
-        stored = read_summary(self.path) if (self.path / SUMMARY).exists() else {"status": "stopped"}
-        if self.job and going:
-            return stored | {"status": "stopping" if self.job.stopped else "running", "error": None}
-        if stored["status"] == "running" and _is_locked(self.path):
+        """As it is now, which a run that is going, or was killed, has not written."""
+        stored = read_summary(self.path) if (self.path / SUMMARY).exists() else {"status": "running"}
+        if self.job and self.job.alive:
+            now = {"status": "stopping" if self.job.stopped else "running", "error": None}
+        elif stored["status"] == "running" and _is_locked(self.path):
+            now = {}
+        elif self.job and self.job.failed:
+            now = {"status": "failed"}
+        elif stored["status"] == "running":
+            now = {"status": "stopped"}
+        else:
             return stored
-        if self.job and self.job.failed:
-            return stored | {"status": "failed"}
-        return stored | {"status": "stopped"} if stored["status"] == "running" else stored
+        return stored | _follower(self.path).read()[1] | now
 
     def results(self) -> Run | Sweep:
         if not is_sweep(self.path):

@@ -1,5 +1,6 @@
 """What a request may reach on this machine. Only the command line widens it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +21,10 @@ def is_within(path: Path, folders: Sequence[Path]) -> bool:
             real = waiting.pop().expanduser().resolve()
             if not any(map(real.is_relative_to, homes)):
                 return False
-            if real not in seen:
+            if real not in seen and real.is_dir():
                 seen.add(real)
-                waiting += filter(Path.is_symlink, real.rglob("*"))
+                with os.scandir(real) as entries:
+                    waiting += (Path(entry) for entry in entries if entry.is_symlink() or entry.is_dir())
     except (OSError, RuntimeError, ValueError):  # a loop of links, an unknown ~user, a null byte
         return False
     return True

@@ -36,11 +36,13 @@ def history(library: Library) -> list[View]:
 
 def _row(entry: Entry) -> View:
     if is_sweep(entry.path) and isinstance(sweep := entry.results(), Sweep):
-        about = " × ".join(f"{len(axis.labels)} {axis.name}" for axis in sweep.axes)
-        return {"title": sweep.title or entry.path.name, "about": f"sweep: {about}", **_sweep_state(sweep)}
+        about = ", ".join(f"{axis.name} ({len(axis.labels)})" for axis in sweep.axes)
+        return {
+            "title": sweep.title or entry.path.name,
+            "about": f"sweep over {about}",
+            **_sweep_state(sweep),
+        }
     scenario, summary = entry.scenario(), entry.summary()
-    if summary["status"] in LIVE or not summary.get("rounds"):
-        summary = entry.run().summary
     federation, attacks = scenario["federation"], [attack["name"] for attack in scenario.get("attack", ())]
     about = (federation["mode"], federation.get("topology"), f"{federation['nodes']:,} nodes")
     return {

@@ -17,7 +17,7 @@ SIMPLE = {
     "defence": ("rule", "name"),
     "attack": ("name", "nodes"),
 }
-"""The simple form has these options, and any other that is set or at fault."""
+"""The simple form has these options, and any other that is set, at fault, or named in the advice on a fault."""
 SUGGESTIONS = {"data.name": DATA_SETS, "model.name": MODELS}
 
 
@@ -29,6 +29,7 @@ def form(draft: Draft) -> list[dict[str, Any]]:
         key, value = section.key_of(option), section.values.get(option)
         choices, default = _choices(schema), shown(schema.get("default"))
         always = option in SIMPLE.get(section.key.partition(".")[0], ()) or key in also
+        advised = any(f"{option} = " in why for at, why in draft.faults.items() if at.startswith(section.key))
         return {
             "key": key,
             "label": option.replace("-", " ").capitalize() if len(option) > 1 else option,
@@ -38,7 +39,7 @@ def form(draft: Draft) -> list[dict[str, Any]]:
             "choices": [*choices, *SUGGESTIONS.get(key, ())],
             "closed": all(map(_choices, alternatives(schema))),
             "optional": not default and option not in ("name", "title", "description"),
-            "simple": always or shown(value) not in ("", default),
+            "simple": always or advised or shown(value) not in ("", default),
             "note": notes.get(key),
             "fault": draft.faults.get(key),
         }

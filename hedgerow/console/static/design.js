@@ -3,6 +3,7 @@
 import { api, download, link, save } from "./api.js";
 import { button, fill, h, heading, segments, toast } from "./dom.js";
 import { showForm } from "./form.js";
+import { askForAddresses } from "./kits.js";
 import { topology } from "./topology.js";
 
 const LEVELS = { simple: "Simple", expert: "Expert", toml: "TOML" };
@@ -82,7 +83,12 @@ export async function design(page) {
     if (!textFault.textContent) text.value = view.toml;
     drawn.update(view);
     undoer.disabled = !earlier.length;
-    fill(faults, Object.entries(view.faults).map(([key, why]) => h("p", { class: "fault" }, key && h("b", {}, `${key}: `), why)));
+    fill(
+      faults,
+      Object.entries(view.faults).map(([key, why]) =>
+        h("p", { class: "fault" }, key && h("b", {}, `${key}: `), why),
+      ),
+    );
   }
 
   const [levels, form, faults, drawn] = [h("div"), h("div"), h("div"), topology(edit)];
@@ -94,10 +100,22 @@ export async function design(page) {
     onchange: () => replace(text.value).catch((error) => (textFault.textContent = error.message)),
   });
   const source = h("div", { class: "source" }, text, textFault);
-  const picker = h("input", { type: "file", accept: ".toml", hidden: true, onchange: () => load().catch(toast) });
-  const runtime = h("select", { "aria-label": "Runtime" }, Object.entries(RUNTIMES).map(([value, label]) => h("option", { value }, label)));
+  const picker = h("input", {
+    type: "file",
+    accept: ".toml",
+    hidden: true,
+    onchange: () => load().catch(toast),
+  });
+  const runtime = h(
+    "select",
+    { "aria-label": "Runtime" },
+    Object.entries(RUNTIMES).map(([value, label]) => h("option", { value }, label)),
+  );
   const undoer = button("Undo", () => inTurn(undo), { class: "link" });
-  const kits = ifSound(() => download(`${view.stem}-kits.tar.gz`, "kits", { toml: current() }));
+  const provision = async (key, text) => {
+    await edit({ do: "set", key, text });
+    await ifSound(() => download(`${view.stem}-kits.tar.gz`, "kits", { toml: current() }))();
+  };
 
   fill(
     page,
@@ -106,7 +124,7 @@ export async function design(page) {
       "Every setting has a working default.",
       button("Load TOML", () => picker.click()),
       button("Download TOML", () => inTurn(() => save(`${view.stem}.toml`, new Blob([current()])))),
-      button("Get kits", kits, { title: "Certificates and settings for real machines" }),
+      button("Get kits", () => inTurn(() => askForAddresses(page, view, provision))),
       picker,
     ),
     h(
@@ -115,7 +133,17 @@ export async function design(page) {
       h(
         "section",
         { class: "card" },
-        h("div", { class: "bar" }, levels, h("div", { class: "actions" }, undoer, button("Start again", () => replace(""), { class: "link" }))),
+        h(
+          "div",
+          { class: "bar" },
+          levels,
+          h(
+            "div",
+            { class: "actions" },
+            undoer,
+            button("Start again", () => replace(""), { class: "link" }),
+          ),
+        ),
         source,
         form,
       ),
@@ -123,7 +151,12 @@ export async function design(page) {
         "aside",
         {},
         drawn,
-        h("section", { class: "card" }, faults, h("div", { class: "launch" }, runtime, button("Run", ifSound(start), { class: "primary" }))),
+        h(
+          "section",
+          { class: "card" },
+          faults,
+          h("div", { class: "launch" }, runtime, button("Run", ifSound(start), { class: "primary" })),
+        ),
       ),
     ),
   );

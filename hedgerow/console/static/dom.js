@@ -13,7 +13,8 @@ function filled(element, attributes, children) {
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
-export const h = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+export const h = (tag, attributes = {}, ...children) =>
+  filled(document.createElement(tag), attributes, children);
 
 export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS(SVG, tag), attributes, children);
@@ -57,7 +58,12 @@ export const pill = (status) => h("span", { class: "pill", "data-status": status
 
 export function heading(title, description, ...actions) {
   document.title = `${title} · Hedgerow`;
-  const words = h("div", {}, h("h1", {}, title), description && h("p", { class: "description" }, description));
+  const words = h(
+    "div",
+    {},
+    h("h1", {}, title),
+    description && h("p", { class: "description" }, description),
+  );
   return h("header", { class: "heading" }, words, h("div", { class: "actions" }, actions));
 }
 

@@ -4,7 +4,7 @@ import { h, svg } from "./dom.js";
 
 const RADIUS = 168;
 
-/** Each node has a `label`, and perhaps a `role`, `attacks`, `tag`, `colour` and `chosen`.
+/** Each node has a `label`, and perhaps a `role`, `attacks`, `tag`, `colour`, `dark` and `chosen`.
  *  `links` are pairs of indices; around a server there are none. */
 export function drawing({ nodes, links = [], server, onnode, onlink }) {
   const places = nodes.map((_, index) => {
@@ -15,16 +15,24 @@ export function drawing({ nodes, links = [], server, onnode, onlink }) {
   const pairs = new Set(links.map(String));
   const lines = links.map(([a, b]) => {
     const oneWay = !pairs.has(`${b},${a}`);
-    return (oneWay || a < b) && line(places[a], places[b], oneWay, onlink && (() => onlink([a, b])), `${a}-${b}`);
+    return (
+      (oneWay || a < b) && line(places[a], places[b], oneWay, onlink && (() => onlink([a, b])), `${a}-${b}`)
+    );
   });
   const hub = [
     places.map((place) => line([0, 0], place)),
     svg("rect", { class: "server", x: -34, y: -17, width: 68, height: 34, rx: 9 }),
-    svg("text", { class: "server-name" }, "server"),
+    svg("text", { class: "inverse", "font-size": 14 }, "server"),
   ];
   const dots = nodes.map((node, index) => dot(node, index, places[index], size, onnode));
   const dense = links.length > 400 || nodes.length > 60;
-  return svg("svg", { class: dense ? "drawing dense" : "drawing", viewBox: "-250 -212 500 424" }, server && hub, lines, dots);
+  return svg(
+    "svg",
+    { class: dense ? "drawing dense" : "drawing", viewBox: "-216 -212 432 424" },
+    server && hub,
+    lines,
+    dots,
+  );
 }
 
 function line([x1, y1], [x2, y2], oneWay, onclick, name) {
@@ -56,10 +64,16 @@ function dot(node, index, [x, y], size, onnode) {
   };
   return svg(
     "g",
-    { class: node.attacks ? "node attacker" : "node", "data-node": index, "data-role": node.role, transform: `translate(${x} ${y})`, ...actions },
+    {
+      class: node.attacks ? "node attacker" : "node",
+      "data-node": index,
+      "data-role": node.role,
+      transform: `translate(${x} ${y})`,
+      ...actions,
+    },
     svg("title", {}, node.label),
     outline,
-    size > 9 && svg("text", { "font-size": 0.72 * size }, String(index)),
+    size > 9 && svg("text", { "font-size": 0.72 * size, class: node.dark && "inverse" }, String(index)),
     size > 12 && node.tag && svg("text", { class: "tag", y: y < -1 ? -size - 15 : size + 13 }, node.tag),
   );
 }
@@ -68,7 +82,11 @@ function dot(node, index, [x, y], size, onnode) {
 export function legend(meanings) {
   const entries = Object.entries(meanings).map(([role, words]) => {
     const attacks = role === "attacker";
-    const sample = svg("g", { class: attacks ? "node attacker" : "node", "data-role": role }, shape({ role, attacks }, 6));
+    const sample = svg(
+      "g",
+      { class: attacks ? "node attacker" : "node", "data-role": role },
+      shape({ role, attacks }, 6),
+    );
     return h("span", {}, svg("svg", { viewBox: "-9 -9 18 18" }, sample), words);
   });
   return h("p", { class: "legend caption" }, entries);

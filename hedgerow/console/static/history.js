@@ -12,13 +12,23 @@ export async function runs(page, _, signal) {
 
   function show() {
     const words = filter.value.toLowerCase().split(/\s+/);
-    const text = (row) => [row.title, row.name, row.about, row.defence, row.attack, row.status].join(" ").toLowerCase();
+    const text = (row) =>
+      [row.title, row.name, row.about, row.defence, row.attack, row.status].join(" ").toLowerCase();
     const matching = rows.filter((row) => words.every((word) => text(row).includes(word)));
-    reconcile(body, matching.map((row) => ({ key: row.name, ...row })), (row) => rowElement(row, choose, chosen));
+    reconcile(
+      body,
+      matching.map((row) => ({ key: row.name, ...row })),
+      (row) => rowElement(row, choose, chosen),
+    );
     compare.disabled = chosen.size < 2;
     compare.textContent = chosen.size < 2 ? "Tick runs to compare" : `Compare ${chosen.size} runs`;
     empty.hidden = matching.length > 0;
-    fill(empty, rows.length ? "No run matches." : ["No runs yet. ", h("a", { href: "#design" }, "Design the first one.")]);
+    fill(
+      empty,
+      rows.length
+        ? "No run matches."
+        : ["No runs yet. ", h("a", { href: "#design" }, "Design the first one.")],
+    );
   }
 
   function choose(name, wanted) {
@@ -30,7 +40,16 @@ export async function runs(page, _, signal) {
   const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter", oninput: show });
   const compare = button("", () => (location.hash = link("compare", ...chosen)), { class: "primary" });
   const [body, empty] = [h("tbody"), h("p", { class: "empty" })];
-  const header = h("thead", {}, h("tr", {}, h("th"), COLUMNS.map((name) => h("th", {}, name))));
+  const header = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      h("th"),
+      COLUMNS.map((name) => h("th", {}, name)),
+    ),
+  );
 
   await repeat(signal, async () => {
     const history = await api("history");
@@ -46,15 +65,29 @@ export async function runs(page, _, signal) {
 }
 
 function rowElement({ name, sweep, status }, choose, chosen) {
-  const tick = h("input", { type: "checkbox", checked: chosen.has(name), onchange: () => choose(name, tick.checked) });
+  const tick = h("input", {
+    type: "checkbox",
+    checked: chosen.has(name),
+    onchange: () => choose(name, tick.checked),
+  });
   const [title, about] = [h("a", { href: link("run", name) }), h("p", { class: "caption" })];
   const cells = COLUMNS.slice(1).map((column) => h("td", { "data-column": column }));
-  const element = h("tr", { "data-run": name }, h("td", {}, !sweep && status !== "damaged" && tick), h("td", {}, title, about), cells);
+  const element = h(
+    "tr",
+    { "data-run": name },
+    h("td", {}, !sweep && status !== "damaged" && tick),
+    h("td", {}, title, about),
+    cells,
+  );
   const update = (row) => {
     [title.textContent, tick.ariaLabel] = [row.title, `Compare ${row.title}`];
-    about.textContent = [row.about, row.changed && WHEN.format(1000 * row.changed)].filter(Boolean).join(" · ");
+    about.textContent = [row.about, row.changed && WHEN.format(1000 * row.changed)]
+      .filter(Boolean)
+      .join(" · ");
     const part = row.done < row.total && h("span", { class: "caption" }, ` ${row.done} of ${row.total}`);
-    [row.defence, row.attack, row.accuracy, [pill(row.status), part]].forEach((content, place) => fill(cells[place], content));
+    [row.defence, row.attack, row.accuracy, [pill(row.status), part]].forEach((content, place) =>
+      fill(cells[place], content),
+    );
   };
   return Object.assign(element, { update });
 }

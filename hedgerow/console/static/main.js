@@ -20,7 +20,7 @@ function show() {
   fill(document.querySelector("main"), page);
   scrollTo(0, 0);
   PAGES.get(name)(page, new URLSearchParams(parameters).getAll("run"), visit.signal).catch((error) => {
-    const notice = h("p", { class: "notice bad", role: "alert" }, error.message);
+    const notice = h("p", { class: "notice", role: "alert" }, error.message);
     page.prepend(page.hasChildNodes() ? "" : heading("Nothing to show"), notice);
   });
 }

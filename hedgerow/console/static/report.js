@@ -5,15 +5,30 @@ import { fill, h, reconcile } from "./dom.js";
 let loading;
 
 export const loadPlotly = () =>
-  (loading ??= new Promise((onload, onerror) => document.head.append(h("script", { src: "/plotly.js", onload, onerror }))));
+  (loading ??= new Promise((onload, onerror) =>
+    document.head.append(h("script", { src: "/plotly.js", onload, onerror })),
+  ));
 
 export const facts = (report) =>
-  Object.entries(report.facts).map(([name, text]) => h("div", { "data-fact": name }, h("dt", {}, name), h("dd", {}, text)));
+  Object.entries(report.facts).map(([name, text]) =>
+    h("div", { "data-fact": name }, h("dt", {}, name), h("dd", {}, text)),
+  );
 
 /** The cards of a report, in order. Besides a chart, a card may hold any `content`. */
 export function cardsOf(report) {
-  const tables = report.tables.map(({ title, header, rows }) => ({ key: title, title, wide: true, content: table(header, rows) }));
-  const settings = report.settings && { key: "scenario", title: "Scenario", wide: true, folded: true, content: h("pre", {}, report.settings) };
+  const tables = report.tables.map(({ title, header, rows }) => ({
+    key: title,
+    title,
+    wide: true,
+    content: table(header, rows),
+  }));
+  const settings = report.settings && {
+    key: "scenario",
+    title: "Scenario",
+    wide: true,
+    folded: true,
+    content: h("pre", {}, report.settings),
+  };
   return [...report.charts, ...tables, settings].filter(Boolean);
 }
 
@@ -21,8 +36,26 @@ export const table = (header, rows) =>
   h(
     "table",
     {},
-    h("thead", {}, h("tr", {}, header.map((name) => h("th", {}, name)))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((value) => h("td", {}, value))))),
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        header.map((name) => h("th", {}, name)),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map((row) =>
+        h(
+          "tr",
+          {},
+          row.map((value) => h("td", {}, value)),
+        ),
+      ),
+    ),
   );
 
 export async function showCards(parent, cards, signal) {
@@ -33,7 +66,15 @@ export async function showCards(parent, cards, signal) {
 function cardElement({ key, wide, folded, figure }, signal) {
   const [title, caption] = [h(folded ? "summary" : "h2"), h("p", { class: "caption" })];
   const body = h("div", { class: figure ? "plot" : "scroll" });
-  const element = h(folded ? "details" : "section", { class: wide ? "card wide" : "card", "data-chart": key }, title, caption, body);
+  const element = h(
+    folded ? "details" : "section",
+    { class: wide ? "card wide" : "card", "data-chart": key },
+    title,
+    caption,
+    figure ? h("div", { class: "sideways" }, body) : body,
+  );
+  const columns = figure?.layout.xaxis.tickvals?.length ?? 0;
+  if (wide) body.style.minWidth = `${Math.min(34 * columns, 1000)}px`; // so that each column's label has room
   let shown;
   const update = (card) => {
     if (card === shown) return null;
@@ -45,7 +86,8 @@ function cardElement({ key, wide, folded, figure }, signal) {
     // A card also changes width when another joins its row.
     const watcher = new ResizeObserver(() => {
       const drawn = body.querySelector(".main-svg");
-      if (drawn && body.isConnected && Math.abs(drawn.clientWidth - body.clientWidth) > 1) Plotly.relayout(body, { width: body.clientWidth });
+      if (drawn && body.isConnected && Math.abs(drawn.clientWidth - body.clientWidth) > 1)
+        Plotly.relayout(body, { width: body.clientWidth });
     });
     watcher.observe(body);
     signal.addEventListener("abort", () => (watcher.disconnect(), Plotly.purge(body)));

@@ -12,7 +12,10 @@ const TOP_ROW = ["graph", "accuracy", "loss"];
 export async function run(page, [name], signal) {
   const [top, progress, notice] = [h("div"), h("div", { class: "progress" }), h("div")];
   const [figures, cards] = [h("dl", { class: "facts" }), h("div", { class: "cards" })];
-  let version = "", controls = "", report, parts = [];
+  let version = "",
+    controls = "",
+    report,
+    parts = [];
 
   async function refresh() {
     const view = await api(`results?${query([name], { seen: version })}`);
@@ -21,15 +24,24 @@ export async function run(page, [name], signal) {
     if (view.report) {
       ({ version, report } = view);
       parts = view.sweep ? [...cardsOf(report), cellsCard(view.cells)] : runCards(view);
-      fill(figures, facts(report));
+      fill(figures, (view.done > 0 || view.sweep) && facts(report));
     }
     // Buttons are replaced only when they change, or one might vanish between a press and its release.
     if (controls !== (controls = [view.status, view.stoppable, view.resumable, view.total].join())) {
       fill(top, heading(report.title, report.description, actions(name, view, report, refresh)));
     }
     fill(progress, pill(view.status), h("progress", { value: view.done, max: view.total }), counted(view));
-    fill(notice, view.status === "failed" && view.log && h("pre", { class: "notice bad" }, view.log));
-    const log = view.log && view.status !== "failed" && { key: "log", title: "Log", wide: true, folded: true, content: h("pre", {}, view.log) };
+    fill(notice, view.status === "failed" && view.log && h("pre", { class: "notice" }, view.log));
+    if (view.status === "running" && !view.done)
+      fill(notice, h("p", { class: "empty" }, "Waiting for the first round…"));
+    const log = view.log &&
+      view.status !== "failed" && {
+        key: "log",
+        title: "Log",
+        wide: true,
+        folded: true,
+        content: h("pre", {}, view.log),
+      };
     const [charts, rest] = [parts.filter(isChart), parts.filter((card) => !isChart(card))];
     await showCards(cards, [...charts, view.resources, ...rest, log].filter(Boolean), signal);
     page.dataset.shown = version;
@@ -42,10 +54,8 @@ export async function run(page, [name], signal) {
 
 const isChart = (card) => card.figure || card.key === "graph";
 
-function counted({ status, done, total, sweep }) {
-  if (status === "running" && !done) return "Waiting for the first round";
-  return `${done.toLocaleString("en")} of ${total.toLocaleString("en")} ${sweep ? "cells" : "rounds"}`;
-}
+const counted = ({ done, total, sweep }) =>
+  `${done.toLocaleString("en")} of ${total.toLocaleString("en")} ${sweep ? "cells" : "rounds"}`;
 
 /** The federation comes first, in one row with accuracy and loss. */
 function runCards({ report, star }) {
@@ -53,7 +63,9 @@ function runCards({ report, star }) {
   const top = TOP_ROW.flatMap((key) => cards.filter((card) => card.key === key));
   for (const card of top) {
     card.wide = false;
-    if (card.figure) card.figure.layout.height = card.key === "graph" || star ? 350 : 368;
+    const layout = card.figure?.layout ?? {};
+    layout.height = card.key === "graph" || star ? 350 : 368;
+    if (card.key === "graph" && !star) layout.yaxis.range = [-1.45, 1.45]; // room for names, now that it is smaller
   }
   return [...top, ...cards.filter((card) => !top.includes(card))];
 }
@@ -64,6 +76,7 @@ function starCard(star) {
     attacks: Boolean(attack),
     tag: attack,
     label: `${name}: rejected in ${Math.round(100 * rejected)}% of rounds`,
+    dark: rejected > 0.6,
     colour: `color-mix(in srgb, var(--red) ${100 * rejected}%, var(--pale))`,
   }));
   const caption = "The redder a client, the more often it was rejected. Triangles attack.";
@@ -71,7 +84,10 @@ function starCard(star) {
 }
 
 function cellsCard(cells) {
-  const rows = cells.map(({ name, title, accuracy }) => [h("a", { href: link("run", name) }, title), accuracy]);
+  const rows = cells.map(({ name, title, accuracy }) => [
+    h("a", { href: link("run", name) }, title),
+    accuracy,
+  ]);
   return { key: "cells", title: "Runs", wide: true, content: table(["Cell", "Accuracy"], rows) };
 }
 
@@ -86,7 +102,17 @@ function actions(name, view, report, refresh) {
   return [
     view.stoppable && view.status === "running" && button("Stop", order("stop"), { class: "danger" }),
     view.resumable && !finished && button("Resume", order("resume"), { class: "primary" }),
-    view.resumable && finished && h("span", { class: "joined" }, button("Go on to round", order("resume", () => ({ rounds: Number(rounds.value) }))), rounds),
+    view.resumable &&
+      finished &&
+      h(
+        "span",
+        { class: "joined" },
+        button(
+          "Go on to round",
+          order("resume", () => ({ rounds: Number(rounds.value) })),
+        ),
+        rounds,
+      ),
     report.settings && button("Edit a copy", copy),
     exports([name], name.split("/").at(-1).replace(/^\./, "attached-")),
   ];

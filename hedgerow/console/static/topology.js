@@ -11,16 +11,27 @@ const HINTS = {
 
 export function topology(edit) {
   const element = h("section", { class: "card topology" });
-  let view, tool = "mark 0", first = null;
+  let view,
+    tool = "mark 0",
+    first = null;
 
   function draw() {
     if (!view.drawing) {
-      fill(element, h("h2", {}, "Federation"), h("p", { class: "caption" }, "It is drawn once it has a valid mode, and at most 120 nodes."));
+      fill(
+        element,
+        h("h2", {}, "Federation"),
+        h("p", { class: "caption" }, "It is drawn once it has a valid mode, and at most 120 nodes."),
+      );
       return;
     }
     const { server, nodes, links } = view.drawing;
-    const attacks = view.form.filter(({ key }) => /^attack\.\d+$/.test(key)).map(({ fields }) => fields[0].value);
-    const marks = attacks.length > 1 ? attacks.map((name, number) => [`mark ${number}`, name]) : [["mark 0", "Attackers"]];
+    const attacks = view.form
+      .filter(({ key }) => /^attack\.\d+$/.test(key))
+      .map(({ fields }) => fields[0].value);
+    const marks =
+      attacks.length > 1
+        ? attacks.map((name, number) => [`mark ${number}`, name])
+        : [["mark 0", "Attackers"]];
     const tools = { ...Object.fromEntries(marks), ...(server ? {} : { link: "Links", role: "Roles" }) };
     if (!(tool in tools)) tool = "mark 0";
     const dots = nodes.map(({ name, role, attack }, index) => ({
@@ -34,9 +45,20 @@ export function topology(edit) {
     const focused = element.querySelector("[data-node]:focus-visible")?.dataset.node;
     fill(
       element,
-      h("div", { class: "bar" }, h("h2", {}, "Federation"), Object.keys(tools).length > 1 && segments(tools, tool, choose)),
+      h(
+        "div",
+        { class: "bar" },
+        h("h2", {}, "Federation"),
+        Object.keys(tools).length > 1 && segments(tools, tool, choose),
+      ),
       h("p", { class: "caption" }, HINTS[tool.split(" ")[0]]),
-      drawing({ server, links, nodes: dots, onnode, onlink: tool === "link" && ((ends) => edit({ do: "link", ends })) }),
+      drawing({
+        server,
+        links,
+        nodes: dots,
+        onnode,
+        onlink: tool === "link" && ((ends) => edit({ do: "link", ends })),
+      }),
       legend(Object.fromEntries([...roles, "attacker"].map((role) => [role, role]))),
     );
     element.querySelector(`[data-node="${focused}"]`)?.focus();
