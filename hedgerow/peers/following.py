@@ -1,7 +1,6 @@
 """How a follower decides whether to take a leader's model. The leader may be an attacker."""
 
 from collections.abc import Callable
-from math import inf
 
 import numpy as np
 from flwr.app import ArrayRecord
@@ -36,18 +35,18 @@ class _Bounded(Tether):
 
 
 class Scrutiny:
-    """Two tests: the model must be near the follower's, and no worse on its data than the last one taken.
+    """Two tests: the model must be near the follower's, and no worse on its data than the one before.
 
     The first bounds what no loss shows, such as a backdoor. The second catches a short step in a harmful
     direction. A peer that can aggregate for itself is `strict`, since a false alarm costs it only bytes. A
-    trainer cannot, so it clips a far model as `Tether` would, and relaxes with each one that it refuses.
+    trainer cannot, so it clips a far model as `Tether` would.
     """
 
     def __init__(self, loss: Callable[[list[Array]], float], *, strict: bool) -> None:
         self.rule = _Bounded(strict=strict)
         self._loss = loss
-        self._bars = np.empty(0)
-        """A trainer's bar for the next model's loss, and the untrained model's loss, which caps that."""
+        self._taken = 0.0
+        """The loss of the last model that a trainer took. Its own, fitted to its data alone, is no fair bar."""
 
     def judge(self, screen: Screen, context: Context) -> ArrayRecord | Rejection:
         """The model to take, from a `screen` that holds the follower's update and the leader's."""
@@ -57,19 +56,17 @@ class Scrutiny:
         if leader in verdict.rejected:
             return Rejection("rule", verdict.reasons[leader])
         arrays = screen.stepped(verdict.update, [leader])
-        if self.rule.strict:
-            bar, ceiling = tolerated(self._loss(screen.sent)), inf
-        else:
-            bar, ceiling = self._bars.tolist() or [self._loss(screen.sent)] * 2
-        taken = (loss := self._loss(arrays)) <= bar
-        self._bars = np.array([min(tolerated(loss if taken else bar), ceiling), ceiling])
-        if taken:
-            return pack(screen.names, arrays)
-        return Rejection("rule", f"as leader, it sent a model whose loss here is {loss:.3g}, over {bar:.3g}")
+        loss, bar = self._loss(arrays), tolerated(max(self._loss(screen.sent), self._taken))
+        if not loss <= bar:
+            return Rejection(
+                "rule", f"as leader, it sent a model whose loss here is {loss:.3g}, over {bar:.3g}"
+            )
+        self._taken = 0.0 if self.rule.strict else loss
+        return pack(screen.names, arrays)
 
     def state(self) -> State:
-        return nest(rule=self.rule.state()) | {"bars": self._bars}
+        return nest(rule=self.rule.state()) | {"taken": np.array(self._taken)}
 
     def restore(self, state: State) -> None:
         self.rule.restore(part(state, "rule"))
-        self._bars = state["bars"]
+        self._taken = float(state["taken"])

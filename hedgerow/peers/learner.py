@@ -60,7 +60,7 @@ class Learner:
                 )
             log.warning("%s drops its training of round %d, which diverged: %s", name, number, fault.detail)
             honest["arrays"] = model
-        return Offer(honest, poison, self._attack and self._attack.victims)
+        return Offer(honest, poison, self._attack.victims if self._attack else None)
 
     def loss(self, arrays: list[Array]) -> float:
         """A model's loss on a fixed sample of the peer's training data."""
@@ -91,7 +91,8 @@ class Learner:
             return self.client
         data = self.client.dataset  # type: ignore[attr-defined]
         rows = seeds.generator(self._nodes.scenario.seed, "trial", self._node).permutation(len(data))
-        return self._nodes.trainer(self._node, Samples(*data[rows[:TRIAL_SAMPLES]], data.num_classes))
+        x, y = data[rows[:TRIAL_SAMPLES]]
+        return self._nodes.trainer(self._node, Samples(x, y, data.num_classes))
 
 
 class Stepping(NumPyClient):

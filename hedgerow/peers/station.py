@@ -110,7 +110,7 @@ class Station:
             if view["skipped"] and number < last:
                 self._courier.gather(self.sources, self.quorum)
             if self._courier.is_behind:
-                yield from self._catch_up(number)
+                yield from self.catch_up(number)
 
     def _stand_at(self, completed: int) -> None:
         """Pass for having played up to that round. Followers that are further behind need a model now."""
@@ -151,7 +151,7 @@ class Station:
         self._board.complete(number)
         return proxy_view(number, time.perf_counter() - started)
 
-    def _catch_up(self, number: int) -> Iterator[Line]:
+    def catch_up(self, number: int) -> Iterator[Line]:
         """Skip to the round that most sources have reached. A minority cannot make a peer skip any."""
         courier, last = self._courier, self._scenario.rounds
         courier.is_behind = False

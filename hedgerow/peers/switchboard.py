@@ -7,7 +7,7 @@ from threading import Event, Thread
 from typing import Self
 
 from cryptography import x509
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from hedgerow.errors import HedgerowError
@@ -140,7 +140,7 @@ class Switchboard:
         hold = min(self.network.deadline / 4, RELAYED_HOLD_SECONDS if question.is_relayed else HOLD_SECONDS)
         held, offer = self.board.wait(question.want, question.round, hold if question.round else 0)
         status = Status(round=held, completed=self.board.completed, busy=self.board.busy)
-        answer: RecordDict = status.beside(offer and offer.to(question.route[-1]))
+        answer = status.beside(offer.to(question.route[-1]) if offer else None)
         return Message(
             self.sealer.sealed(question, answer) if question.is_relayed else answer, reply_to=request
         )

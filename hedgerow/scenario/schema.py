@@ -78,7 +78,7 @@ class Scenario(Options):
     model: ModelSettings = Field(default_factory=ModelSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     evaluation: Evaluation = Field(default_factory=Evaluation)
-    defence: Defence = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    defence: Defence = Field(default_factory=dict, validate_default=True)
     attack: tuple[Attack, ...] = ()
     network: Network = Field(default_factory=Network)
     monitoring: Monitoring = Field(default_factory=Monitoring)

@@ -15,6 +15,7 @@ from hedgerow.network.grid import node_context
 from hedgerow.peers.courier import Courier
 from hedgerow.peers.offers import Offer
 from hedgerow.peers.protocol import Question, Seal, Status
+from hedgerow.peers.station import Station
 from hedgerow.peers.switchboard import Switchboard
 from hedgerow.record import read_run
 from tests.commands import free_port
@@ -121,6 +122,15 @@ def test_a_peer_accepts_only_its_neighbours(chain):
     link = Uplink(None, node_context(0, 4), kit.scenario.network.peer(3), kit.credentials, expect="node-3")
     with pytest.raises(HedgerowError, match="node-0 is not a neighbour"):
         link.run()
+
+
+def test_one_neighbour_s_word_makes_no_peer_skip_rounds(chain):
+    kits, boards = chain
+    station = Station(kits[2].scenario, boards[2], None)
+    boards[3].board.complete(99)
+    assert not list(station.catch_up(1))
+    boards[0].board.complete(2)
+    assert eventually(lambda: [line["round"] for line in station.catch_up(1)]) == [2]
 
 
 def test_an_answer_far_larger_than_the_model_is_cut_off(chain):

@@ -91,7 +91,7 @@ def test_trainers_take_their_aggregator_s_model_unless_it_attacks(tmp_path):
     star = {"federation.topology": "star", "federation.roles": {f"node-{n}": "trainer" for n in range(1, 5)}}
     last = played(tmp_path / "clean", star).rounds[-1]
     assert last["leader"] == "node-0" and last["worst-accuracy"] == pytest.approx(last["accuracy"])
-    last = played(tmp_path / "attacked", star, name="sign-flip", nodes=["node-0"]).rounds[-1]
+    last = played(tmp_path / "attacked", star, name="label-flip", nodes=["node-0"]).rounds[-1]
     assert last["rejected"] == ["node-0"] and last["worst-accuracy"] > 0.5
 
 
