@@ -12,8 +12,10 @@ from hedgerow.rules.kernels import Floats
 CREDIT = 6.0
 """A node's standing is at most this, and one whose standing is below minus this is rejected."""
 DEBT = 3 * CREDIT
+"""It is at least minus this, so that a node that mends its ways comes back."""
 FADE = 0.997
 FLOOR = 0.1
+"""Added to the variance, since a few cosines can agree by chance."""
 
 
 def standings(before: Floats, gram: Floats, weights: Floats) -> Floats:

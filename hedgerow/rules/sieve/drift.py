@@ -9,6 +9,8 @@ EVENNESS = 2.0
 """The κ below: the price of uneven weights."""
 FULL = 0.6
 """A node whose balancing weight is below this loses weight in proportion."""
+LEAST = 0.05
+"""It keeps this share at least: an odd honest node can push too, so this test rejects no one."""
 
 
 def balancing(habits: Floats) -> Floats:
@@ -31,4 +33,4 @@ def balancing(habits: Floats) -> Floats:
 
 def say(weights: Floats) -> Floats:
     """The share of its weight that each node keeps, given its balancing weight."""
-    return np.clip(weights / FULL, 0, 1)
+    return np.clip(weights / FULL, LEAST, 1)

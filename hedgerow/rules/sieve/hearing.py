@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hedgerow.layout import Array
-from hedgerow.rules.algebra import median
+from hedgerow.rules.algebra import lowest
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Indices, Mask
 from hedgerow.rules.sieve import dissent, drift
@@ -44,8 +44,9 @@ class Hearing:
     def remembered(self) -> Memory:
         roll = replace(self._roll, kept=self.weights > 0)
         # The noise is learnt from the half of the nodes least in doubt, so that a push is not taken for it.
-        doubt = np.where(roll.kept & (roll.heard > 1), np.abs(self._balance - 1), np.inf)
-        jurors = (doubt < np.inf) & (doubt <= median(doubt[doubt < np.inf])) if doubt.min() < np.inf else []
+        doubts = np.abs(self._balance - 1) - roll.standings / dissent.CREDIT
+        eligible = np.flatnonzero(roll.kept & (roll.heard > 1))
+        jurors = eligible[lowest(doubts[eligible], (len(eligible) + 1) // 2)]
         return self._memory.after(
             roll + self._memory.roll[self._absent[:CAPACITY]], self._trend, self._surprises[jurors]
         )
@@ -113,15 +114,17 @@ class Hearing:
             # A habit of few updates is mostly noise, so it is shrunk to be no noisier than a settled one.
             habits = roll.habits * np.sqrt(np.minimum(roll.heard / SPAN, 1))[:, None] + self._trend
             self._balance[rows] = drift.balancing(_gram(habits))[: len(rows)]
-        say = drift.say(self._balance)
-        for row in np.flatnonzero(say == 0):
-            self._reject(row, "keeps pushing the model in a direction that most nodes do not share")
-        self.weights *= np.where(say, say, 1)
+        self.weights *= drift.say(self._balance)
 
     def _voters(self) -> Mask:
-        """Who settles what is typical. Those rejected last time do not, in case a sample is mostly them."""
-        voters = self._roll.kept & (self.weights > 0)
-        return voters if voters.any() else self.weights > 0
+        """Who settles what is typical.
+
+        A sample can be mostly attackers, so in one, those rejected last time have no vote. When nearly all
+        nodes are present they all vote, so that no earlier mistake can cost the honest their majority.
+        """
+        standing = self.weights > 0
+        sampled = 4 * len(self._absent) >= len(standing)
+        return trusted if sampled and (trusted := standing & self._roll.kept).any() else standing
 
     def _room(self, nodes: int) -> int:
         """How many more of `nodes` can be attackers, if most are honest."""

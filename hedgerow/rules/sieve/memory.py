@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property, lru_cache
-from typing import Self
+from functools import cache, cached_property, lru_cache
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ SPAN = 10
 NOISE_SPAN = 2 * WIDTH
 """About how many updates the noise is measured on."""
 RIDGE = 0.03
+"""Added to every variance, so that a direction in which no noise was seen does not count without limit."""
 CAPACITY = 2048
 """How many absent nodes are remembered."""
 COMPANY = 128
@@ -31,7 +32,7 @@ _name = lru_cache(CAPACITY)(seeds.derive)
 
 
 def sketch(updates: Updates, secret: int, weights: Floats) -> Array:
-    """A short row for each update: secret coordinates, each in units of its root mean square, summed in folds.
+    """A short row for each update: secret coordinates, each over its root mean square, summed in folds.
 
     That is the scale on which Adam moves, and on which harm can hide from plain distances. Rows count towards
     it by their `weights`, and those of weight zero come out as zero.
@@ -74,6 +75,15 @@ class Roll:
         return Roll(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
+@cache
+def _lapack() -> tuple[Any, Any]:
+    """scipy's LAPACK, and a handle on its threads, which are not numpy's and would change the rounding."""
+    from scipy.linalg import lapack
+    from threadpoolctl import ThreadpoolController
+
+    return lapack, ThreadpoolController()
+
+
 def averaged(mean: Array, new: Array, count: Array) -> Array:
     """The moving average after its `count`th value. It is a plain mean for the first `SPAN`."""
     return (mean + (new - mean) / np.clip(count, 1, SPAN)[..., None]).astype(np.float32)
@@ -112,9 +122,9 @@ class Memory:
 
     @cached_property
     def _whitener(self) -> Array:
-        from scipy.linalg.lapack import spotrf, strtri
-
-        return strtri(spotrf(self.noise + np.float32(RIDGE) * np.eye(WIDTH, dtype=np.float32))[0])[0]
+        lapack, threads = _lapack()
+        with threads.limit(limits=1, user_api="blas"):
+            return lapack.strtri(lapack.spotrf(self.noise + RIDGE * np.eye(WIDTH, dtype=np.float32))[0])[0]
 
     def after(self, roll: Roll, trend: Array, surprises: Array) -> "Memory":
         """One round later. `surprises` are some trusted nodes' sketches less their habits."""

@@ -35,7 +35,7 @@ class Spread:
         for _ in range(4):
             centred = recentred(gram, weights / weights.sum())
             distances = np.sqrt(np.maximum(centred.diagonal(), 0))
-            # Distances under a millionth of the others' are rounding, and 1e-100 keeps ratios finite.
+            # If most voters agree exactly, the last term keeps the ratios finite.
             typical = max(median(distances[voters]), unit, 1e-100 * distances.max()) or 1.0
             weights = voters * clip_factors(distances, typical) ** 2
         distances /= typical

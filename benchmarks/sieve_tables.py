@@ -1,0 +1,213 @@
+"""The tables of docs/sieve.md.
+
+    python benchmarks/sieve_tables.py --data ~/data --out runs/sieve.jsonl [SETTING]...
+
+Each finished run is a line of --out, so the script goes on where it stopped; --print plays nothing.
+--check plays a few short runs both on the simulator and as `hedgerow run` does.
+
+In each setting Sieve meets every attack on the first seed, and the other rules, told f, meet six of them. So
+their worst cases can only be understated. Each rule's worst attack is then repeated on two more seeds.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from statistics import mean
+from tempfile import TemporaryDirectory
+
+from hedgerow import rules
+from hedgerow.scenario import load
+
+COMPACT = Path(__file__).parent.parent / "scenarios" / "compact.toml"
+SEEDS = 1, 2, 3
+"""Sieve's constants were chosen on seed 100."""
+
+ALL, DISGUISED = {"knowledge": "omniscient"}, {"knowledge": "omniscient", "disguise": True}
+ATTACKS = {
+    "sign-flip": {},
+    "label-flip": {},
+    "lie, disguised, z = 0.5": DISGUISED | {"z": 0.5},
+    "mimic, disguised": DISGUISED,
+    "undertow, disguised": DISGUISED,
+    "min-max, sgn": ALL | {"direction": "sgn"},
+    "lie": ALL,
+    "ipm, ε = 2": ALL | {"epsilon": 2.0},
+    "constant": {},
+    "adaptive": ALL,
+    "adaptive, disguised": DISGUISED,
+    "adaptive, own, disguised": {"disguise": True},
+    "noise": {},
+    "sample-noise": {},
+    "label-flip, dynamic": {"target": "dynamic"},
+    "label-flip, random": {"target": "random"},
+    "ipm": ALL,
+    "mimic": ALL,
+    "lie, own, disguised": {"disguise": True},
+    "min-max": ALL,
+    "min-sum, disguised": DISGUISED,
+    "min-sum, own, uv": {"direction": "uv"},
+    "stat-opt": ALL,
+    "stat-opt, krum": ALL | {"target": "krum"},
+    "dyn-opt, disguised": DISGUISED,
+}
+TARGETED = {
+    "backdoor": {},
+    "backdoor, replacing": {"boost": "replace"},
+    "label-flip, 1 to 7": {"source": [1], "target": 7},
+}
+FOR_RIVALS, SHORT_LIST = list(ATTACKS)[:6], list(ATTACKS)[:10]
+
+
+def weights(nodes, **partition):
+    data = {"name": "mnist", "pool": 2, **partition}
+    return {"federation.nodes": nodes, "data": data, "training": {"exchange": "weights"}, "rounds": 20}
+
+
+WRITERS = {"name": "train.npz", "test": "test.npz", "group": "writer", "partition": "natural", "pool": 2}
+SETTINGS = {
+    "q = 0.5": {},
+    "q = 0.1": {"data.q": 0.1},
+    **{f"{n} nodes, Dirichlet": weights(n, partition="dirichlet", alpha=0.5) for n in (5, 10, 20)},
+    **{f"{n} nodes, IID": weights(n) for n in (5, 10, 20)},
+    "40% attackers": {},
+    "20 of 100 sampled": {"federation.sample": 20},
+    "60 of 539 writers": {"data": WRITERS, "federation.nodes": 539, "federation.sample": 60},
+}
+FULL = "q = 0.5", "q = 0.1"
+HONEST = "honest alone"
+
+
+def rivals(setting):
+    return ("dnc", "caf", "multi-krum" if "nodes" in setting else "flguard")
+
+
+def scenario(data, setting, rule, attack, seed, **more):
+    share, changes = 0.4 if setting == "40% attackers" else 0.2, SETTINGS[setting] | more
+    if changes.get("data") is WRITERS:
+        files = {key: str(data / "mnist-by-writer" / WRITERS[key]) for key in ("name", "test")}
+        changes["data"] = WRITERS | files
+    else:
+        changes["data.root"] = str(data)
+    name = "fedavg" if rule == HONEST else rule
+    changes["defence"] = {"rule": name} | ({"f": share} if "f" in rules.RULES[name].model_fields else {})
+    if attack:
+        changes["attack"] = [{"name": attack.split(",")[0], "nodes": share} | (ATTACKS | TARGETED)[attack]]
+    return load(COMPACT, changes | {"seed": seed})
+
+
+class Results:
+    def __init__(self, path, data, play):
+        self.path, self.data, self.play = path, data, play
+        lines = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
+        self.known = {tuple(line["run"]): line for line in lines}
+
+    def __call__(self, setting, rule, attack, seed=SEEDS[0]):
+        """One run's scores, or None if it is missing and may not be played."""
+        run = setting, rule, attack, seed
+        if run not in self.known and self.play:
+            from sieve_simulator import Simulation
+
+            started = time.process_time()
+            scores = Simulation(scenario(self.data, *run), honest_only=rule == HONEST).run()
+            self.known[run] = {"run": run, **scores, "seconds": round(time.process_time() - started, 1)}
+            with self.path.open("a") as file:
+                print(json.dumps(self.known[run]), file=file)
+        return self.known.get(run)
+
+    def loss(self, setting, rule, attack, seed=SEEDS[0]):
+        """Points lost against FedAvg over the honest nodes alone."""
+        base = self(setting, HONEST, "constant", seed) if attack else self(setting, "fedavg", None, seed)
+        run = self(setting, rule, attack, seed)
+        return 100 * (base["accuracy"] - run["accuracy"]) if base and run else None
+
+    def worst(self, setting, rule, attacks, seeds):
+        losses = {a: loss for a in attacks if (loss := self.loss(setting, rule, a)) is not None}
+        if not losses:
+            return ""
+        attack = max(losses, key=losses.get)
+        repeats = [loss for seed in seeds if (loss := self.loss(setting, rule, attack, seed)) is not None]
+        return f"{mean(repeats):.2f} ({attack}{f'; {len(repeats)} of 3 seeds' * (len(repeats) < 3)})"
+
+
+def percent(run, key):
+    return f"{100 * run[key]:.1f}" if run and key in run else ""
+
+
+def points(loss):
+    return "" if loss is None else f"{loss:.2f}"
+
+
+def tables(results, settings, seeds):
+    """Each table as a list of rows."""
+    worst = [["Setting", "Honest alone", "Sieve", "DnC", "CAF", "FLGuard, or Multi-Krum"]]
+    peace = [["Setting", "FedAvg", "Sieve's loss", "Rejected"]]
+    for setting in settings:
+        own = results.worst(setting, "sieve", ATTACKS if setting in FULL else SHORT_LIST, seeds)
+        others = [results.worst(setting, rule, FOR_RIVALS, seeds) for rule in rivals(setting)]
+        worst.append([setting, percent(results(setting, HONEST, "constant"), "accuracy"), own, *others])
+        losses = [loss for seed in seeds if (loss := results.loss(setting, "sieve", None, seed)) is not None]
+        peace.append(
+            [
+                setting,
+                percent(results(setting, "fedavg", None), "accuracy"),
+                ", ".join(map(points, losses)),
+                percent(results(setting, "sieve", None), "false-positive-rate"),
+            ]
+        )
+    yield worst
+    yield peace
+    for setting in [setting for setting in settings if setting in FULL]:
+        rows = [[f"Attack, {setting}", "FedAvg's loss", "Sieve's loss", "Poison rejected", "Honest rejected"]]
+        for attack in ATTACKS:
+            run = results(setting, "sieve", attack)
+            plain = None if setting != FULL[0] else results.loss(setting, "fedavg", attack)
+            scores = [percent(run, key) for key in ("recall", "false-positive-rate")]
+            rows.append([attack, points(plain), points(results.loss(setting, "sieve", attack)), *scores])
+        yield rows
+    if FULL[0] in settings:
+        names = "fedavg", "sieve", *rivals(FULL[0])
+        rows = [["Attack", *names]]
+        for attack in TARGETED:
+            key = "backdoor-success" if "backdoor" in attack else "source-recall"
+            rows.append(
+                [f"{attack}: {key}", *(percent(results(FULL[0], rule, attack), key) for rule in names)]
+            )
+        yield rows
+
+
+def check(data):
+    from sieve_simulator import Simulation
+
+    from hedgerow.experiments import launch
+
+    for setting, attack, rounds in (
+        ("q = 0.5", "undertow, disguised", 30),
+        ("20 of 100 sampled", "sign-flip", 30),
+        ("5 nodes, Dirichlet", "label-flip", 2),
+    ):
+        short = scenario(data, setting, "sieve", attack, SEEDS[0], rounds=rounds)
+        with TemporaryDirectory() as out:
+            real = launch.run(short, Path(out) / "run")["accuracy"]
+        print(f"{setting}, {attack}, {rounds} rounds: {Simulation(short).run()['accuracy']} and {real}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", default=list(SETTINGS))
+    parser.add_argument("--data", type=Path, default="~/data")
+    parser.add_argument("--out", type=Path, default="sieve.jsonl")
+    parser.add_argument("--seeds", type=int, default=len(SEEDS), help="use only the first so many")
+    parser.add_argument("--print", action="store_true")
+    parser.add_argument("--check", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.check:
+        return check(arguments.data.expanduser())
+    results = Results(arguments.out, arguments.data.expanduser(), play=not arguments.print)
+    for head, *rows in tables(results, arguments.settings, SEEDS[: arguments.seeds]):
+        print(*(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)), "", sep="\n")
+    return None
+
+
+if __name__ == "__main__":
+    main()
