@@ -33,9 +33,13 @@ CASES = [
     ("constant", "", "fedavg"),
     ("dyn-opt", ALL, "dnc"),
     ("dyn-opt", ALL, "multi-krum"),
+    ("dyn-opt", ALL, "trimmed-mean"),
     ("ipm", ALL, "krum"),
     ("label-flip", "", "fedavg"),
     ("label-flip", "source = [1], target = 7", "fedavg"),
+    ("label-flip", "source = [1], target = 7, nodes = 45", "fedavg"),
+    ("label-flip", 'target = "dynamic"', "fedavg"),
+    ("label-flip", 'target = "random"', "fedavg"),
     ("lie", ALL, "trimmed-mean"),
     ("mimic", ALL, "median"),
     ("min-max", ALL, "trimmed-mean"),
@@ -44,18 +48,9 @@ CASES = [
     ("sample-noise", "", "fedavg"),
     ("semantic-backdoor", "", "fedavg"),
     ("sign-flip", "", "fedavg"),
+    ("sign-flip", "scale = 5", "fedavg"),
     ("stat-opt", ALL, "krum"),
     ("stat-opt", ALL, "trimmed-mean"),
-    # Variants.
-    ("dyn-opt", ALL, "trimmed-mean"),
-    ("dyn-opt", 'direction = "sgn"', "multi-krum"),
-    ("label-flip", 'target = "dynamic"', "fedavg"),
-    ("label-flip", 'target = "random"', "fedavg"),
-    ("label-flip", 'source = [1], target = "random"', "fedavg"),
-    ("backdoor", 'boost = "replace"', "fedavg"),
-    ("min-max", 'direction = "sgn"', "trimmed-mean"),
-    ("lie", "", "trimmed-mean"),
-    ("stat-opt", "", "trimmed-mean"),
 ]
 
 
@@ -106,7 +101,7 @@ def main():
         launch.run(scenario(data, *run), folder(out, *run))
     if all(finished(folder(out, *run)) for run in runs):
         print("| Attack | Options | Rule | No attack | Attacked | Targeted score |\n" + "|---" * 6 + "|")
-        print(*(row(data, out, *case) for case in sorted(CASES)), sep="\n")
+        print(*(row(data, out, *case) for case in CASES), sep="\n")
 
 
 if __name__ == "__main__":
