@@ -27,11 +27,7 @@ from hedgerow.reports import exports, page
 from hedgerow.scenario import override
 
 STATIC = Path(__file__).with_name("static")
-FILES = {
-    "": STATIC / "index.html",
-    "report.css": Path(page.__file__).with_name("assets") / "report.css",
-    "plotly.js": Path(str(page.PLOTLY)),
-}
+REPORT_CSS = Path(page.__file__).with_name("assets") / "report.css"
 Names = Annotated[list[str], Query(alias="run")]
 
 
@@ -62,14 +58,16 @@ def create_app(token: str, permissions: Permissions, attached: Sequence[Path] = 
     _design_routes(app, permissions)
     _run_routes(app, permissions, library, jobs)
     _result_routes(app, library)
-    app.mount("/static", StaticFiles(directory=STATIC))
-
-    @app.get("/")
-    @app.get("/{name}")
-    def file(name: str = "") -> Response:
-        return FileResponse(FILES[name]) if name in FILES else refusal(404, "there is no such page")
-
+    _file_routes(app)
     return app
+
+
+def _file_routes(app: FastAPI) -> None:
+    plotly = page.PLOTLY.read_bytes()  # sent whole: streaming it would wait on the thread that reads a run
+    app.mount("/static", StaticFiles(directory=STATIC))
+    app.get("/")(lambda: FileResponse(STATIC / "index.html"))
+    app.get("/report.css")(lambda: FileResponse(REPORT_CSS))
+    app.get("/plotly.js")(lambda: Response(plotly, 200, {"Cache-Control": "max-age=3600"}, "text/javascript"))
 
 
 def _design_routes(app: FastAPI, permissions: Permissions) -> None:

@@ -1,7 +1,7 @@
 """Reading a run's record as it grows, each line once."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -57,15 +57,16 @@ class _Peers(Mapping[str, Line]):
     def __init__(self, text: bytes) -> None:
         self._text = text
 
-    @cached_property
-    def _views(self) -> dict[str, Line]:
-        return from_json(self._text.rstrip().removesuffix(b"}"))
-
     def __getitem__(self, name: str) -> Line:
-        return self._views[name]
+        return _views(self._text)[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._views)
+        return iter(_views(self._text))
 
     def __len__(self) -> int:
-        return len(self._views)
+        return len(_views(self._text))
+
+
+@lru_cache(256)
+def _views(text: bytes) -> dict[str, Line]:
+    return from_json(text.rstrip().removesuffix(b"}"))

@@ -35,7 +35,8 @@ class Guard:
     async def __call__(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         private = request.scope["path"].startswith("/api/")
         response = self._refusal(request, private) or await answer(request)
-        response.headers.update(HEADERS | {"Cache-Control": "no-store" if private else "no-cache"})
+        response.headers.update(HEADERS)
+        response.headers.setdefault("Cache-Control", "no-store" if private else "no-cache")
         return response
 
     def _refusal(self, request: Request, private: bool) -> Response | None:

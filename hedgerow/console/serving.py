@@ -1,5 +1,6 @@
 """Serving the console on loopback."""
 
+import gc
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ def serve(port: int, permissions: Permissions, attached: Sequence[Path] = ()) ->
     if permissions.runs.exists() and not permissions.runs.is_dir():
         raise SettingError(f"{permissions.runs} is not a folder; choose another with --runs")
     token = token_urlsafe(24)
+    gc.set_threshold(500_000)  # reading a record makes millions of objects, and none of them is garbage
     app = create_app(token, permissions, attached)
     try:
         listener = socket.create_server((LOOPBACK, port))

@@ -44,10 +44,10 @@ def _row(entry: Entry) -> View:
         }
     scenario, summary = entry.scenario(), entry.summary()
     federation, attacks = scenario["federation"], [attack["name"] for attack in scenario.get("attack", ())]
-    about = (federation["mode"], federation.get("topology"), f"{federation['nodes']:,} nodes")
+    shape = (federation["mode"], federation.get("topology"), f"{federation['nodes']:,} nodes")
     return {
         "title": scenario.get("title") or entry.path.name,
-        "about": ", ".join(filter(None, (*about, scenario["data"]["name"], entry.attached and "attached"))),
+        "about": ", ".join(filter(None, (*shape, scenario["data"]["name"], entry.attached and "attached"))),
         "defence": scenario["defence"]["rule"],
         "attack": ", ".join(attacks) or "none",
         "accuracy": percent(summary["accuracy"]),

@@ -1,10 +1,13 @@
 """Times how long a large run takes to open: `python -m tests.console.opening`.
 
-Each record is a real run's first rounds, repeated. The clock runs from asking for the page, in a browser with
-an empty cache, until every chart is drawn. Each visit opens a copy that the console has not read before.
+Each record is a real run's first rounds, repeated. Each visit opens a copy that the console has not read,
+in a browser with an empty cache, and lasts until every chart is drawn. It begins with a click in the list of
+runs, or with the run's own address, which must load Plotly too.
 """
 
 import json
+import logging
+import os
 import shutil
 import time
 from pathlib import Path
@@ -13,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from hedgerow.experiments.launch import run
 from hedgerow.record import read_run
-from hedgerow.scenario import Scenario
+from hedgerow.scenario import Scenario, dump
 from tests.browser import chromium
 from tests.console.consoles import console_in
 
@@ -29,6 +32,7 @@ def write_record(federation, path):
         "attack": [{"name": "constant"}],
     }
     run(Scenario.parse(table), path)
+    (path / "scenario.toml").write_text(dump(Scenario.parse(table | {"rounds": ROUNDS})))
     lines = read_run(path).rounds
     with (path / "rounds.jsonl").open("w") as file:
         for number in range(ROUNDS):
@@ -37,10 +41,16 @@ def write_record(federation, path):
             )
 
 
-def seconds_to_open(browser, console, name):
+def seconds_to_open(browser, console, name, way):
     page = browser.new_page(viewport={"width": 1366, "height": 768})
+    if way == "list":
+        page.goto(f"{console.link}#runs")
+        page.wait_for_function("() => window.Plotly")
     started = time.perf_counter()
-    page.goto(f"{console.link}#run?run={name}")
+    if way == "list":
+        page.click(f'[data-run="{name}"] a')
+    else:
+        page.goto(f"{console.link}#run?run={name}")
     page.wait_for_function("() => document.querySelector('[data-shown]')")
     seconds = time.perf_counter() - started
     page.close()
@@ -48,12 +58,16 @@ def seconds_to_open(browser, console, name):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.INFO)
     with TemporaryDirectory() as home, console_in(Path(home)) as console, chromium() as browser:
-        for name, federation in FEDERATIONS.items():
-            write_record(federation, record := Path(home, name))
-            times = []
-            for visit in range(VISITS):
-                shutil.copytree(record, console.runs / f"{name}-{visit}")
-                times.append(seconds_to_open(browser, console, f"{name}-{visit}"))
+        for kind, federation in FEDERATIONS.items():
+            write_record(federation, record := Path(home, kind))
             size = (record / "rounds.jsonl").stat().st_size / 1e6
-            print(f"{name}, {size:.0f} MB: median {median(times):.2f} s of", *(f"{t:.2f}" for t in times))
+            for way in ("list", "address"):
+                names = [f"{kind}-{way}-{visit}" for visit in range(VISITS)]
+                for name in names:
+                    shutil.copytree(record, console.runs / name, copy_function=os.link)
+                times = [seconds_to_open(browser, console, name, way) for name in names]
+                print(
+                    f"{kind}, {size:.0f} MB, by {way}: {median(times):.2f} s of", *(f"{t:.2f}" for t in times)
+                )

@@ -123,6 +123,13 @@ def test_a_file_is_loaded_mended_at_the_field_redrawn_and_downloaded(page, tmp_p
     assert [a[-1] + b[-1] for a, b in table["federation"]["edges"]] == ["01", "02", "03", "12"]
 
 
+def test_kits_ask_for_the_address_and_a_slip_in_it_is_shown_at_its_field(page):
+    press(page, "Get kits")
+    page.get_by_label("The server's address").fill("fl.example.org:99999")
+    press(page, "Download")
+    assert page.inner_text('[data-field="network.server"] .fault:not(:empty)')
+
+
 def test_names_stay_text_and_no_page_is_wider_than_a_phone(page, console, copy):
     copy("first", Stored=MARKUP), copy("<b>second", Stored=MARKUP)
     page.set_viewport_size({"width": 375, "height": 700})

@@ -17,7 +17,7 @@ SIMPLE = {
     "defence": ("rule", "name"),
     "attack": ("name", "nodes"),
 }
-"""The simple form has these options, and any other that is set, at fault, or named in the advice on a fault."""
+"""The simple form has these options, and any other that is set, at fault, or named by a fault."""
 SUGGESTIONS = {"data.name": DATA_SETS, "model.name": MODELS}
 
 

@@ -54,7 +54,8 @@ def listed(table: Table, key: str) -> list[Table]:
 def federation_of(table: Table) -> Federation | None:
     """The federation or, while that is at fault, its mode and nodes alone."""
     given = _table(table.get("federation"))
-    for attempt in (given, {key: given[key] for key in ("mode", "nodes") if key in given}):
+    bare: Table = {key: given[key] for key in ("mode", "nodes") if key in given}
+    for attempt in (given, bare):
         with suppress(SettingError):
             return Federation.parse(attempt)
     return None
@@ -77,8 +78,8 @@ def _known(table: Table) -> Iterator[Section]:
 
 def _chosen(key: str, by: str, registry: Registry[Any], values: Table, default: str | None = None) -> Section:
     """A section whose option `by` names a member of `registry`, which decides what other options it has."""
-    kind = registry.get(str(values.get(by, default)))
-    choice = {"type": "string", "enum": list(registry), "description": _summary(kind) if kind else ""}
+    kind: Any = registry.get(str(values.get(by, default)))
+    choice: Table = {"type": "string", "enum": list(registry), "description": _summary(kind) if kind else ""}
     choice |= {"default": None, "resolved": default} if default else {}
     return Section(key, "", {by: choice, **(_schemas(kind) if kind else {})}, values)
 

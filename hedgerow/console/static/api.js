@@ -36,10 +36,11 @@ export function save(name, blob) {
 
 /** Call `step` again after as many milliseconds as it returns, while the page is shown and `signal` lasts. */
 export async function repeat(signal, step) {
-  let pause = await step();
-  while (pause) {
-    await new Promise((resume) => setTimeout(resume, pause));
-    if (signal.aborted) return;
-    if (!document.hidden) pause = await step();
+  let pause = 0;
+  while (!signal.aborted) {
+    const started = performance.now();
+    if (!pause || !document.hidden) pause = await step();
+    // A slow step waits longer, so that watching takes little from the run.
+    await new Promise((resume) => setTimeout(resume, Math.max(pause, 2 * (performance.now() - started))));
   }
 }

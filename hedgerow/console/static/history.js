@@ -2,6 +2,7 @@
 
 import { api, link, repeat } from "./api.js";
 import { button, fill, h, heading, pill, reconcile } from "./dom.js";
+import { loadPlotly } from "./report.js";
 
 const COLUMNS = ["Run", "Defence", "Attack", "Accuracy", "Status"];
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
@@ -60,6 +61,7 @@ export async function runs(page, _, signal) {
     }
     rows = history.rows;
     show();
+    if (rows.length) loadPlotly(); // while the user chooses
     return rows.some(({ status }) => status === "running") ? 1500 : 5000;
   });
 }

@@ -8,6 +8,7 @@ import { cardsOf, facts, loadPlotly, showCards, table } from "./report.js";
 
 const LIVE = ["running", "stopping"];
 const TOP_ROW = ["graph", "accuracy", "loss"];
+const MOST_IN_ROW = 16;
 
 export async function run(page, [name], signal) {
   const [top, progress, notice] = [h("div"), h("div", { class: "progress" }), h("div")];
@@ -57,15 +58,16 @@ const isChart = (card) => card.figure || card.key === "graph";
 const counted = ({ done, total, sweep }) =>
   `${done.toLocaleString("en")} of ${total.toLocaleString("en")} ${sweep ? "cells" : "rounds"}`;
 
-/** The federation comes first, in one row with accuracy and loss. */
+/** A small federation comes first, in one row with accuracy and loss. */
 function runCards({ report, star }) {
   const cards = [...(star ? [starCard(star)] : []), ...cardsOf(report)];
   const top = TOP_ROW.flatMap((key) => cards.filter((card) => card.key === key));
+  if (!star && !(top[0]?.figure.data.at(-1).text?.length <= MOST_IN_ROW)) return cards;
   for (const card of top) {
-    card.wide = false;
     const layout = card.figure?.layout ?? {};
+    card.wide = false;
     layout.height = card.key === "graph" || star ? 350 : 368;
-    if (card.key === "graph" && !star) layout.yaxis.range = [-1.45, 1.45]; // room for names, now that it is smaller
+    if (card.key === "graph" && !star) layout.yaxis.range = [-1.45, 1.45]; // room for the names
   }
   return [...top, ...cards.filter((card) => !top.includes(card))];
 }
