@@ -41,6 +41,27 @@ def test_an_image_folder_takes_what_cameras_and_desktops_leave(tmp_path):
     assert task(tmp_path, shape=[1, 4, 4]).test.x.shape == (1, 1, 4, 4)
 
 
+@pytest.mark.parametrize(("train", "test"), [("Training", "Testing"), ("seg_train", "seg_test")])
+def test_parts_under_other_names_are_not_taken_for_classes(tmp_path, train, test):
+    files = [f"{train}/cat/1.png", f"{train}/dog/1.png", f"{test}/dog/1.png"]
+    photos = task(write(tmp_path, dict.fromkeys(files, PHOTO)))
+    assert (photos.classes, names(photos, photos.test)) == (("cat", "dog"), ["dog"])
+
+
+def test_train_may_be_a_class(tmp_path):
+    assert task(write(tmp_path, {"bus/1.jfif": PHOTO, "train/1.png": PHOTO})).classes == ("bus", "train")
+
+
+def test_images_are_not_read_as_black(tmp_path):
+    ink = np.zeros((2, 2, 4), np.uint8)
+    ink[0, :, 3] = 255
+    write(tmp_path, {"a/1.png": ink, "b/1.png": ink})
+    assert as_bytes(task(tmp_path).node_data(0))[0, 0].tolist() == [[0, 0], [255, 255]]
+    write(tmp_path, {"b/2.tif": np.full((2, 2), 0.4, np.float32)})
+    with pytest.raises(SettingError, match=r"2\.tif holds floating-point pixels"):
+        task(tmp_path).node_data(0)
+
+
 def test_a_node_decodes_only_its_share_and_names_a_broken_image(tmp_path):
     write(tmp_path, {"a/1.png": PHOTO, "b/2.png": "not an image"})
     photos = task(tmp_path, 2, shape=[3, 6, 8])
@@ -73,6 +94,13 @@ def test_npz_conventions_give_the_same_samples(tmp_path, arrays):
     assert np.array_equal(as_bytes(own.node_data(0))[0], PHOTO.transpose(2, 0, 1))
     assert own.node_data(0).y.tolist() == [1, 0]
     assert (own.test is not None) == ("x_test" in arrays)
+
+
+@pytest.mark.parametrize("part", ["test", "val"])
+def test_an_npz_test_part_is_used_beside_plain_x_and_y(tmp_path, part):
+    np.savez(tmp_path / "d.npz", **{f"x_{part}": [[7]], f"y_{part}": [1]}, x=[[1], [2]], y=[0, 1])
+    own = task(tmp_path / "d.npz")
+    assert (own.node_data(0).x.tolist(), own.test.x.tolist()) == ([[1], [2]], [[7]])
 
 
 @pytest.mark.parametrize(
@@ -170,6 +198,14 @@ def test_a_function_gives_one_source_to_split(tmp_path, module):
     assert (len(first.node_data(2)), first.test.y.tolist()) == (3, [0, 7, 0, 7])
     assert torch.equal(first.node_data(2).x, again.node_data(2).x)
     assert first.custom_client(0) is None
+
+
+@pytest.mark.parametrize("dtype", ["long", "half"])
+def test_a_built_in_model_takes_a_functions_inputs_of_any_type(tmp_path, module, dtype):
+    module(f"def load(): return TensorDataset(torch.arange(12).view(4, 3).{dtype}(), torch.arange(4) % 2)")
+    own = task("mine:load", code=tmp_path)
+    x = own.node_data(0).x
+    assert torch.equal(own.build_model()(x), own.build_model()(x.float()))
 
 
 def test_a_function_gives_each_node_its_own_classes_by_name(tmp_path, module):

@@ -44,6 +44,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         (CLEAN.replace("dog", '"dog'), "line 3: .*quotation mark"),
         (CLEAN.replace("length", "Mass"), "line 1: the header has 2 columns called 'mass'"),
         (CLEAN.replace("label", "kind"), "set data.label"),
+        (CLEAN.replace("mass", "class"), "line 1: label or class could hold the labels"),
+        ("rooms,y\n" + "".join(f"3,{100 + row / 4}\n" for row in range(30)), "look like measurements"),
         (CLEAN + "1235.5,41.375,Total", "line 5: 'Total' looks like a summary"),
         ("id,a,label\n1,5,0\n2,6,1\nSum:,11,1", "line 4: 'Sum:' looks like a summary"),
         (CLEAN.replace("dog", "chèvre").encode("cp1252"), "line 3: this is not UTF-8"),
@@ -76,6 +78,12 @@ def test_columns_can_be_chosen_and_grouped(tmp_path):
     )
     sites = task(file, 2, label="kind", features=["b", "a"], group="site", partition="natural")
     assert [sites.node_data(node).x.tolist() for node in range(2)] == [[[4, 3]], [[2, 1], [6, 5]]]
+
+
+def test_numbered_groups_go_to_nodes_in_numeric_order(tmp_path):
+    file = write(tmp_path, {"d.csv": "site,x,y,label\n10,10,0,a\n2,2,0,b\n1,1,0,a"}) / "d.csv"
+    sites = task(file, 3, group="site", partition="natural")
+    assert [sites.node_data(node).x.tolist() for node in range(3)] == [[[1, 0]], [[2, 0]], [[10, 0]]]
 
 
 def test_pixels_in_a_table_become_images(tmp_path):

@@ -44,6 +44,7 @@ class Standardise(nn.Module):
         self.register_buffer("spread", torch.ones(each))
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.centre.dtype)  # A user's data set may hold whole numbers or half precision.
         if self.training and not self.measured:
             spread, self.centre = torch.std_mean(x, (0, *range(2, x.ndim)), correction=0, keepdim=True)
             self.spread = spread.where(spread > 0, self.centre.abs().clamp(min=1))

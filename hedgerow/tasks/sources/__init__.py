@@ -1,5 +1,6 @@
 """Readers, one for each way that data is stored."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,18 +40,23 @@ def read_path(path: Path, data: DataSettings) -> Source:
         if path.suffix.lower() not in READERS:
             raise SettingError(f"cannot read {path}: data is an image folder, a .npz file or a .csv file")
         return READERS[path.suffix.lower()](path, data)
-    parts = {
-        part.stem.lower(): part for part in sorted(path.iterdir()) if part.suffix.lower() in ("", *READERS)
-    }
-    if "train" not in parts:
+    train = _part(path, "train|training")
+    # A folder of loose images called train is a class, beside bus and car.
+    if train is None or (train.is_dir() and not any(map(Path.is_dir, train.glob("[!.]*")))):
         if data.group:
             raise SettingError(f"data.group needs a .npz or .csv file, but {path} is an image folder")
         return Source(read_images(path, data.shape))
-    source = read_path(parts["train"], data)
-    for name in ("test", "val", "valid", "validation"):
-        if name in parts:
-            return replace(source, test=read_path(parts[name], like(source, data)).train)
-    return source
+    source = read_path(train, data)
+    test = _part(path, "test|testing") or _part(path, "val|valid|validation")
+    return replace(source, test=read_path(test, like(source, data)).train) if test else source
+
+
+def _part(folder: Path, words: str) -> Path | None:
+    """The file or subfolder called one of `words`, as `Training`, `seg_train` and `train-set` are."""
+    form = re.compile(rf"(\w+[_ -])?({words})([_ -]?(set|data|images))?", re.IGNORECASE)
+    entries = (entry for entry in sorted(folder.iterdir()) if entry.suffix.lower() in ("", *READERS))
+    named = [entry for entry in entries if form.fullmatch(entry.stem)]
+    return min(named, key=lambda entry: len(entry.name), default=None)
 
 
 def like(source: Source, data: DataSettings) -> DataSettings:

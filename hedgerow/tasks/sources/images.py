@@ -10,7 +10,7 @@ from hedgerow.errors import SettingError
 from hedgerow.layout import Array
 from hedgerow.tasks.sources.split import Lazy, Split
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 UNREADABLE = (".avif", ".dcm", ".heic", ".heif")
 LARGEST, SHRUNK = 160, 64
 
@@ -68,7 +68,11 @@ def _open(file: str, side: int = LARGEST + 1) -> Image.Image:
 def _decode(file: str, shape: tuple[int, ...]) -> Array:
     channels, height, width = shape
     image = _open(file, max(height, width))
+    if image.mode == "F":  # It has no fixed range, and `convert` would turn 0 to 1 into black.
+        raise SettingError(f"{file} holds floating-point pixels; save such images as arrays in a .npz file")
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.has_transparency_data:  # Without its background, a drawing in black ink is all black.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hedgerow.errors import SettingError
 from hedgerow.tasks.sources.split import Split
 
-MOST_CLASSES = 5_000
+FEW_CLASSES, MOST_CLASSES = 20, 5_000
 
 
 def fold(text: str) -> str:
@@ -32,6 +32,12 @@ def find_classes(splits: Sequence[Split]) -> tuple[str, ...]:
     if not 2 <= len(names) <= MOST_CLASSES:
         raise SettingError(
             f"a task has 2 to {MOST_CLASSES:,} classes, but {splits[0].origin} has {len(names):,}"
+        )
+    samples = sum(map(len, splits))
+    if not splits[0].indexed and len(names) > max(FEW_CLASSES, samples / 2):
+        raise SettingError(
+            f"{splits[0].origin} has {len(names):,} different labels for {samples:,} samples, so they look "
+            "like measurements, and every task is classification; check data.label, or set data.classes"
         )
     if not all(re.fullmatch(r"-?\d+", name) for name in names):
         return tuple(sorted(names))

@@ -26,12 +26,16 @@ def read_npz(path: Path, data: DataSettings) -> Source:
         raise SettingError(
             f"cannot read {path} ({error}); save text with .astype(str), not as objects"
         ) from None
-    train, test = (
-        {name.removeprefix(f"{part}_").removesuffix(f"_{part}"): array for name, array in arrays.items()}
-        for part in ("train", "test")
-    )
-    tested = any(name in test and name not in arrays for name in INPUTS)
-    return Source(_split(train, path, data), _split(test, path, data, grouped=False) if tested else None)
+    tests = (_part(arrays, name) for name in ("test", "val", "valid"))
+    test = next((part for part in tests if not part.keys().isdisjoint(INPUTS)), None)
+    train = _split(arrays | _part(arrays, "train"), path, data)
+    return Source(train, _split(test, path, data, grouped=False) if test else None)
+
+
+def _part(arrays: dict[str, Array], part: str) -> dict[str, Array]:
+    """The arrays called `part`_x or x_`part`, as x."""
+    bare = {name: name.removeprefix(f"{part}_").removesuffix(f"_{part}") for name in arrays}
+    return {bare[name]: array for name, array in arrays.items() if bare[name] != name}
 
 
 def _split(arrays: dict[str, Array], path: Path, data: DataSettings, grouped: bool = True) -> Split:

@@ -40,7 +40,10 @@ class _Table:
         labels = [data.label] if data.label else LABELS
         self.delimiter, self.start, self.header = self._find_header({fold(name) for name in labels})
         self.keys = [fold(name) for name in self.header]
-        self.label = self._column(next(name for name in labels if fold(name) in self.keys))
+        found = [name for name in labels if fold(name) in self.keys]
+        if len(set(found) - {"y"}) > 1:  # Beside any of the others, y is a coordinate.
+            raise self._fault(self.start, f"{' or '.join(found)} could hold the labels; set data.label")
+        self.label = self._column(found[0])
         grouped = data.group and (data.partition == "natural" or fold(data.group) in self.keys)
         self.group = self._column(data.group) if data.group and grouped else None
         names = data.features or [
@@ -69,7 +72,9 @@ class _Table:
             if fold(last := cells[-1]).rstrip(":") in TOTALS and cells.count(last) == 1:
                 raise self._fault(lines[-1], f"{last!r} looks like a summary, not a sample; delete the row")
         x = pixels(x[: len(lines)]) if len(self.data.shape or ()) > 1 else x[: len(lines)]
-        split = Split(x, np.array(labels), str(self.path), np.array(groups) if groups else None, lines)
+        numbered = all(group.isdecimal() for group in groups)  # Then 2 sorts before 10.
+        owners = np.array(list(map(int, groups)) if numbered else groups) if groups else None
+        split = Split(x, np.array(labels), str(self.path), owners, lines)
         return Source(split, features=tuple(self.header[column] for column in self.inputs))
 
     def _find_header(self, labels: set[str]) -> tuple[str, int, list[str]]:
