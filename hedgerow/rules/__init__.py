@@ -9,6 +9,7 @@ Each rule is one file of this package. Its class is an attribute too, such as `r
 
 from typing import Any
 
+from hedgerow.errors import SettingError
 from hedgerow.rules.base import PRE_AGGREGATORS, RULES, Context, PreAggregator, Rule, TolerantRule, Verdict
 from hedgerow.rules.updates import Outcome, Updates
 
@@ -28,6 +29,8 @@ __all__ = [
 
 def make(name: str, /, **options: Any) -> Rule:
     """A rule by name. An unknown name or option raises a `SettingError`."""
+    if name in PRE_AGGREGATORS:
+        raise SettingError(f'{name} goes before a rule, as in make("trimmed-mean", pre=["{name}"])')
     return RULES.make(name, **options)
 
 

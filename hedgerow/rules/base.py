@@ -179,6 +179,8 @@ class Rule(Options):
             raise PreconditionError(f"{self.name} needs at least 1 finite update, not 0")
 
     def _judge(self, given: Any, ids: Sequence[Id] | None, context: Context) -> tuple[Verdict, Outcome]:
+        if not isinstance(context, Context):
+            raise SettingError(f"context must be a rules.Context, not a {type(context).__name__}")
         backend, matrix, prototype = kernels.adopt(given)
         ids = _checked(ids, len(matrix))
         for field in self.needs:

@@ -1,17 +1,23 @@
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
+from hedgerow.rules.algebra import squared_distances
 from hedgerow.rules.base import Context, TolerantRule
+from hedgerow.rules.kernels import Floats
 from hedgerow.rules.updates import Outcome, Updates
+
+MOST_STEPS = 200
+SETTLED = 1e-6
+"""The steps end when no weight changes by more than this share of itself."""
 
 
 class GeometricMedian(TolerantRule):
-    """Steps towards the point whose summed distance to the updates is least.
+    """The point whose summed distance to the updates is least.
 
-    From v = 0, each step sets βᵢ = 1 / max(ν, ‖gᵢ − v‖) and v = Σ βᵢgᵢ / Σ βᵢ. A stated f only sets how
-    many updates a round must have.
+    Each of Weiszfeld's steps sets βᵢ = 1 / max(ν, ‖gᵢ − v‖) and v = Σ βᵢgᵢ / Σ βᵢ. They start among the
+    majority and go on until v settles. A stated f only sets how many updates a round must have.
 
-    >>> GeometricMedian(iterations=50)([[1.0], [2.0], [99.0]]).update.round(3)
+    >>> GeometricMedian()([[1.0], [2.0], [99.0]]).update.round(3)
     array([2.])
 
     Pillutla et al., "Robust Aggregation for Federated Learning", 2022.
@@ -19,18 +25,39 @@ class GeometricMedian(TolerantRule):
 
     name = "geometric-median"
 
-    iterations: PositiveInt = 3
-    """Weiszfeld steps. More of them add no pass over the updates."""
+    iterations: PositiveInt | None = None
+    """Take this many steps from zero instead. The paper's 3 stall if one attacker sends zeros."""
     smoothing: PositiveFloat = 1e-6
-    """The ν under which a distance counts as ν."""
+    """The least distance ν, as a share of the updates' spread. With `iterations`, it is absolute."""
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
-        weights = 1 / np.maximum(updates.norms(), self.smoothing)
-        weights /= weights.sum()
+        if self.iterations is None:
+            return updates.weighted(self._settle(updates.gram()), "apart from a majority that is identical")
+        weights = _shares(1 / np.maximum(updates.norms(), self.smoothing))
         for _ in range(self.iterations - 1):
-            gram = updates.gram()
-            pull = (gram * weights).sum(1)
-            squares = gram.diagonal() - 2 * pull + (pull * weights).sum()
-            weights = np.maximum(squares, self.smoothing**2) ** -0.5
-            weights /= weights.sum()
+            weights = _step(updates.gram(), weights, self.smoothing)
         return updates.weighted(weights)
+
+    def _settle(self, gram: Floats) -> Floats:
+        pairs = np.sqrt(squared_distances(gram))
+        radii = np.sort(pairs)[:, len(gram) // 2]  # Within its radius, an update finds a majority.
+        distances, spread = pairs[radii.argmin()], radii.min()
+        if spread == 0:
+            return _shares((distances == 0).astype(float))
+        # Beside the most central update, since a step that starts on an update stays there.
+        weights = _shares(1 / np.maximum(distances, spread))
+        for _ in range(MOST_STEPS):
+            before, weights = weights, _step(gram, weights, self.smoothing * spread)
+            if (np.abs(weights - before) <= SETTLED * before).all():
+                break
+        return weights
+
+
+def _step(gram: Floats, weights: Floats, smoothing: float) -> Floats:
+    pull = (gram * weights).sum(1)
+    squares = gram.diagonal() - 2 * pull + (pull * weights).sum()
+    return _shares(np.maximum(squares, smoothing**2) ** -0.5)
+
+
+def _shares(weights: Floats) -> Floats:
+    return weights / weights.sum()

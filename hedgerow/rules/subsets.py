@@ -31,22 +31,24 @@ def batches(members: Mask) -> list[Mask]:
     return [members[start : start + step] for start in range(0, len(members), step)]
 
 
+def affordable(n: int) -> int:
+    """The largest f whose subsets can all be tried."""
+    f = 1
+    while 2 * (f + 1) < n and comb(n, f + 1) * n**2 <= BUDGET:
+        f += 1
+    return f
+
+
 class SubsetRule(TolerantRule):
-    """A rule whose cost grows as binom(n, f), so that f has a second limit."""
+    """A rule whose cost grows as binom(n, f). An f that costs too much is refused, never quietly lowered."""
 
-    precondition = "n > 2f, and few subsets: f ≤ 9 of 20, 3 of 50, 2 of 100"
-
-    def most(self, n: int) -> int:
-        f = 0
-        while 2 * (f + 1) < n and (f == 0 or comb(n, f + 1) * n**2 <= BUDGET):
-            f += 1
-        return f
+    precondition = "n > 2f; past 20 updates, a small stated f: 3 of 50, 2 of 100"
 
     def attackers(self, n: int, invalid: int = 0) -> int:
         f, rows = super().attackers(n, invalid), self.rows_seen(n)
-        if f > (most := self.most(rows)):
+        if f > (most := affordable(rows)):
             raise PreconditionError(
                 f"{self.name} would try every way to drop {f} of {rows} updates, which takes too long;"
-                f" use f ≤ {most}, or a rule such as multi-krum or caf"
+                f" use f ≤ {most} if no more than that can attack, or a rule such as multi-krum or caf"
             )
         return f

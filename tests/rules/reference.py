@@ -49,7 +49,7 @@ def fltrust(rows, root):
     return norm(root) * sum(t * g / norm(g) for t, g in zip(trust, rows, strict=True)) / (trust.sum() or 1)
 
 
-def geometric_median(rows, iterations=3):
+def geometric_median(rows, iterations):
     v = 0
     for _ in range(iterations):
         v = np.average(rows, axis=0, weights=[1 / max(1e-6, norm(g - v)) for g in rows])
@@ -109,7 +109,7 @@ RULES = {
     "bulyan": lambda rows, f, root: bulyan(rows, f),
     "dnc": lambda rows, f, root: dnc(rows, f),
     "fltrust": lambda rows, f, root: fltrust(rows, root),
-    "geometric-median": lambda rows, f, root: geometric_median(rows),
+    "geometric-median": lambda rows, f, root: geometric_median(rows, 300),
     "centered-clipping": lambda rows, f, root: centered_clipping(rows),
     "caf": lambda rows, f, root: caf(rows, f),
     "mda": lambda rows, f, root: best_subset(rows, f, diameter),

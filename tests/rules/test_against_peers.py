@@ -48,7 +48,7 @@ def test_flower(rows, ours, function, arguments):
         ("median", {}, "Median", {}),
         ("trimmed-mean", {"f": F}, "TrMean", {"f": F}),
         ("krum", {"f": F}, "Krum", {"f": F + 1}),  # It counts one neighbour more.
-        ("geometric-median", {}, "GeometricMedian", {"nu": 1e-6}),
+        ("geometric-median", {"iterations": 3}, "GeometricMedian", {"nu": 1e-6}),
         ("centered-clipping", {"radius": 9, "iterations": 2}, "CenteredClipping", {"tau": 9.0, "L": 2}),
         ("mda", {"f": F}, "MDA", {"f": F}),
         ("meamed", {"f": F}, "Meamed", {"f": F}),

@@ -94,6 +94,17 @@ def test_huge_outliers_do_not_move_the_result(name, size, attackers, device):
         assert np.linalg.norm(run(rule, rows, device).update) < 1.5 * longest
 
 
+@every_robust_rule
+@pytest.mark.parametrize("sizes", [(1e6,), (1e6, 1e3)], ids=["alone", "behind a decoy"])
+def test_outliers_of_different_sizes_do_not_move_the_result(name, sizes):
+    rows = honest(13)
+    longest = np.linalg.norm(rows, axis=1).max()
+    rows[: len(sizes)] = -np.float32(sizes)[:, None]
+    # As published, these three bound no update's length, and the manual says to clip first.
+    rule = make(name, pre=["arc"] if name in ("dnc", "flguard", "foolsgold") else [])
+    assert np.linalg.norm(run(rule, rows).update) < 1.5 * longest
+
+
 @pytest.mark.parametrize("name", [name for name in NAMES if "f" in rules.RULES[name].model_fields])
 @pytest.mark.parametrize("n", [3, 4, 5, 6])
 def test_default_f_withstands_one_attacker_among_few(name, n):

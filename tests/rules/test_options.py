@@ -19,6 +19,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "rules.md"
     ("name", "options", "message"),
     [
         ("multikrum", {}, "did you mean 'multi-krum'"),
+        ("nnm", {}, "nnm goes before a rule"),
         ("dnc", {"iteration": 2}, "did you mean 'iterations'"),
         ("fedavg", {"f": 2}, "unknown key 'f'"),
         ("krum", {"f": -1}, "a count, or a share"),
@@ -65,9 +66,12 @@ def test_too_few_updates_are_refused_with_the_number_needed(name, needed):
 
 @pytest.mark.parametrize("name", ["mda", "smea"])
 def test_too_many_subsets_are_refused(name):
-    assert [rules.make(name).attackers(n) for n in (20, 50, 100)] == [9, 3, 2]
-    with pytest.raises(PreconditionError, match="use f ≤ 2"):
-        rules.make(name, f=20).check(100)
+    assert rules.make(name).attackers(20) == 9
+    for n, most in ((50, 3), (100, 2)):
+        rules.make(name, f=most).check(n)
+        for too_many in (most + 1, None):  # A default that shrank to fit would let attackers through.
+            with pytest.raises(PreconditionError, match=f"use f ≤ {most}"):
+                rules.make(name, f=too_many).check(n)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +83,7 @@ def test_too_many_subsets_are_refused(name):
         ([["a"], ["b"]], {}, "real numbers"),
         (np.ones((2, 2), complex), {}, "real numbers"),
         (np.ones((2, 2)), {"ids": ["a", "a"]}, "2 different ids"),
+        (np.ones((2, 2)), {"context": {"round": 2}}, "must be a rules.Context"),
         (np.ones((2, 2)), {"ids": [1]}, "2 different ids"),
         (np.ones((2, 2)), {"context": rules.Context(counts=[1])}, "1 counts for 2"),
     ],

@@ -57,6 +57,21 @@ def test_geometric_median_steps_from_beside_a_zero_update():
         assert_close(rules.GeometricMedian(iterations=steps)(rows).update, expected, 1e-3)
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("attackers", [1, 4])
+@pytest.mark.parametrize("sent", [0, 1e6])
+def test_default_geometric_median_is_the_minimiser(sent, attackers, scale):
+    rows = honest(11).astype(float) + 3
+    rows[:attackers] = sent
+    offsets = rows - rules.GeometricMedian()((scale * rows).astype(np.float32)).update / scale
+    pulls = offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
+    assert np.linalg.norm(pulls.sum(0)) < 1e-3
+
+
+def test_geometric_median_of_two_favours_neither():
+    assert rules.GeometricMedian()([[0.0], [8.0]]).update == pytest.approx([4])
+
+
 @on_each_device
 def test_centered_clipping_starts_from_its_last_result(device):
     rule, expected = rules.CenteredClipping(radius=5, iterations=3), 0
