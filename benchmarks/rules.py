@@ -44,7 +44,7 @@ def pairings(n: int, radius: float) -> dict[str, tuple[rules.Rule, Any]]:
         "krum": (rules.make("krum", f=f), byzfl.Krum(f)),
         "multi-krum": (rules.make("multi-krum", f=f), byzfl.MultiKrum(f)),
         "bulyan": (rules.make("bulyan", f=min(f, (n - 3) // 4)), None),
-        "geometric-median": (rules.make("geometric-median"), byzfl.GeometricMedian(nu=1e-6)),
+        "geometric-median": (rules.make("geometric-median", iterations=3), byzfl.GeometricMedian(nu=1e-6)),
         "centered-clipping": (rules.make("centered-clipping", radius=100), byzfl.CenteredClipping()),
         "caf": (rules.make("caf", f=f), byzfl.CAF(f)),
         "mda": (rules.make("mda", f=f), byzfl.MDA(f)),

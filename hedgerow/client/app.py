@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
-from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import Mod
@@ -12,6 +12,8 @@ from flwr.clientapp.typing import Mod
 from hedgerow.layout import Array
 from hedgerow.network.arrays import pack, unpack
 from hedgerow.network.flower import filled
+
+R = TypeVar("R", ArrayRecord, ConfigRecord)
 
 
 def client_app(client_fn: Callable[[Context], NumPyClient], mods: Iterable[Mod] = ()) -> ClientApp:
@@ -21,13 +23,14 @@ def client_app(client_fn: Callable[[Context], NumPyClient], mods: Iterable[Mod] 
 
     def client_of(context: Context) -> NumPyClient:
         if context.node_id not in clients:
-            clients[context.node_id] = client_fn(context)
+            made = client_fn(context)  # Flower's own examples return `NumPyClient.to_client()`
+            clients[context.node_id] = getattr(made, "numpy_client", made)
         return clients[context.node_id]
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
         arrays, examples, metrics = client_of(context).fit(*_instructions(message))
-        names = list(message.content["arrays"])
+        names = list(_record(message, ArrayRecord))
         # A wrong number of arrays is sent as it is, for the server to refuse by name.
         record = pack(names if len(names) == len(arrays) else map(str, range(len(arrays))), arrays)
         return _reply(message, {**metrics, "num-examples": examples}, arrays=record)
@@ -41,8 +44,16 @@ def client_app(client_fn: Callable[[Context], NumPyClient], mods: Iterable[Mod] 
 
 
 def _instructions(message: Message) -> tuple[list[Array], dict[str, Any]]:
-    content: Mapping[str, Any] = message.content
-    return [array.copy() for array in unpack(content["arrays"])], dict(content.get("config", {}).items())
+    arrays = [array.copy() for array in unpack(_record(message, ArrayRecord))]
+    return arrays, dict(_record(message, ConfigRecord).items())
+
+
+def _record(message: Message, kind: type[R]) -> R:
+    """The message's record of that kind, under whichever key the strategy chose."""
+    for record in message.content.values():
+        if isinstance(record, kind):
+            return record
+    return kind()
 
 
 def _reply(message: Message, values: Mapping[str, Any], **records: Any) -> Message:
