@@ -26,6 +26,7 @@ from hedgerow.strategies.screening import Rejection
 log = logging.getLogger("flwr")  # where a Flower user looks for what a strategy does
 
 MAX_SKIPS = 5
+MOST_REASONS = 3
 
 
 class RobustStrategy(Strategy):
@@ -118,8 +119,8 @@ class RobustStrategy(Strategy):
             outcome.skipped = f"{answered} of {len(screen.nodes)} nodes replied, and {self._min_replies} must"
         else:
             arrays = self.aggregator.decide(screen, outcome, rounds=self.num_rounds, **self._root_update())
-        for node, why in sorted(outcome.rejections.items()):
-            log.info("Round %d leaves out node %d: %s", server_round, node, why.detail)
+        if outcome.rejections:
+            log.info("Round %d leaves out %s", server_round, _left_out(outcome))
         self._skips = self._skips + 1 if outcome.skipped else 0
         if outcome.skipped:
             log.warning("Round %d is skipped: %s", server_round, outcome.skipped)
@@ -227,6 +228,13 @@ class StalledError(HedgerowError):
     """Round after round is being skipped. From `start`, `result` holds the run so far."""
 
     result: Result | None = None
+
+
+def _left_out(outcome: Outcome) -> str:
+    """The first few nodes with their reasons, and how many others there are."""
+    first, more = sorted(outcome.rejections)[:MOST_REASONS], len(outcome.rejections) - MOST_REASONS
+    reasons = "; ".join(f"node {node}: {outcome.rejections[node].detail}" for node in first)
+    return f"{reasons}; and {more} more" if more > 0 else reasons
 
 
 def _keep(history: dict[int, MetricRecord], server_round: int, metrics: MetricRecord | None) -> None:

@@ -106,3 +106,11 @@ def test_waiting_for_nodes_ends():
 def test_impossible_options_are_refused(options, cause):
     with pytest.raises(SettingError, match=cause):
         RobustStrategy(**options).start(LocalGrid(scripted(None), 3), record(START))
+
+
+def test_a_round_logs_one_line_however_many_are_left_out(caplog):
+    app = scripted(lambda node, arrays, _: arrays.update(w=arrays["w"] + (np.nan if node < 5 else 1)))
+    RobustStrategy("median", fraction_evaluate=0.0).start(LocalGrid(app, 11), record(START), 1)
+    (line,) = (message for message in caplog.messages if "leaves out" in message)
+    assert line.startswith("Round 1 leaves out node 0: its update holds NaN")
+    assert line.endswith("; and 2 more")
