@@ -25,21 +25,21 @@ def blocs(spread: Spread, rows: Indices, room: int) -> list[tuple[Indices, float
     stands out from what is left, then the earlier ones are compared with that remainder too.
     """
     factors = clip_factors(spread.distances, RADIUS[0]) / np.clip(spread.distances, 1 / STRETCH, 1)
-    gram = spread.gram * factors * factors[:, None]
+    evened, clipped = (spread.gram * each * each[:, None] for each in (factors, spread.factors))
     peeled: list[Indices] = []
     found: list[tuple[Indices, float]] = []
     if room < 2 or len(rows) < FEWEST + 2:
         return found
-    _, scores = _principal(gram.take(rows, 0).take(rows, 1))
+    _, scores = _principal(evened.take(rows, 0).take(rows, 1))
     while len(peeled) < PEELS:
         group, rest = _split(scores)
         if (room := room - len(group)) < 0 or len(rest) < FEWEST:
             break
         peeled.append(rows[group])
         rows = rows[rest]
-        energy, scores = _principal(gram.take(rows, 0).take(rows, 1))
-        if _bloc(gram, peeled[-1], rows, energy):
-            found = [bloc for earlier in peeled if (bloc := _bloc(gram, earlier, rows, energy))]
+        energy, scores = _principal(evened.take(rows, 0).take(rows, 1))
+        if _bloc(evened, clipped, peeled[-1], rows, energy):
+            found = [bloc for earlier in peeled if (bloc := _bloc(evened, clipped, earlier, rows, energy))]
     return found
 
 
@@ -65,20 +65,27 @@ def _split(scores: Floats) -> tuple[Indices, Indices]:
     return (order[:cut], order[cut:]) if 2 * cut < n else (order[cut:], order[:cut])
 
 
-def _bloc(gram: Floats, group: Indices, rest: Indices, energy: float) -> tuple[Indices, float] | None:
+def _bloc(
+    evened: Floats, clipped: Floats, group: Indices, rest: Indices, energy: float
+) -> tuple[Indices, float] | None:
     """The members of `group` that stand clear of `rest`, if three in four do and their shift is strong.
+
+    The gap is measured before lengths are evened out, which would turn a continuum into two poles.
+    """
+    m, h = len(group), len(rest)
+    if m < 2 or (strength := m * h / (m + h) * _leads(evened, group, rest)[0].mean() / energy) <= STRENGTH:
+        return None
+    leads, deviation = _leads(clipped, group, rest)
+    clear = leads > GAP * (1 + 2 / h) * deviation
+    return (np.sort(group[clear]), float(strength)) if clear.mean() >= 0.75 else None
+
+
+def _leads(gram: Floats, group: Indices, rest: Indices) -> tuple[Floats, float]:
+    """Along the group's shift, how far each member is ahead of the rest, and the rest's standard deviation.
 
     No row's product with itself counts, so rows that are merely noisy make no bloc.
     """
-    m, h = len(group), len(rest)
-    if m < 2:
-        return None
     to_group, to_rest, squares = gram[group].sum(0), gram[rest].sum(0), gram.diagonal()
-    inside = ((to_group - squares) / (m - 1) - to_rest / h)[group]
-    outside = (to_group / m - (to_rest - squares) / (h - 1))[rest]
-    lead = inside - outside.mean()
-    strength = m * h / (m + h) * lead.mean() / energy
-    if strength <= STRENGTH:
-        return None
-    clear = lead > GAP * (1 + 2 / h) * outside.std(ddof=1)
-    return (np.sort(group[clear]), float(strength)) if clear.mean() >= 0.75 else None
+    inside = ((to_group - squares) / (len(group) - 1) - to_rest / len(rest))[group]
+    outside = (to_group / len(group) - (to_rest - squares) / (len(rest) - 1))[rest]
+    return inside - outside.mean(), float(outside.std(ddof=1))

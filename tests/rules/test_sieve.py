@@ -1,0 +1,184 @@
+"""Sieve on a made-up federation whose honest nodes fall into clusters and vary along a few directions."""
+
+import numpy as np
+import pytest
+
+from hedgerow import attacks, rules
+from hedgerow.rules.default import DEFAULT_RULE
+from hedgerow.rules.sieve import drift, memory
+from tests.rules.support import honest
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+D = 1000
+
+
+class Federation:
+    """As with gradients, the clusters differ in directions in which every node is noisy."""
+
+    def __init__(self, nodes=50, clusters=10, signal=0.1, skew=1.0):
+        self.random = np.random.default_rng(0)
+        self.directions = self.random.normal(size=(20, D))
+        offsets = skew * (self.directions[:clusters] - self.directions[:clusters].mean(0))
+        self.means = signal * self.directions[-1] + offsets[np.arange(nodes) % clusters]
+        self.push = self.random.normal(size=D)
+        self.rule = rules.Sieve()
+
+    def play(self, rounds, tamper=None, sample=None):
+        """The verdicts. `tamper(rows, ids)` alters each round's updates in place."""
+        verdicts = []
+        for _ in range(rounds):
+            ids = np.sort(self.random.permutation(len(self.means))[:sample])
+            noise = self.random.normal(size=(len(ids), 20)) @ self.directions / 6
+            rows = self.means[ids] + noise + 0.2 * self.random.normal(size=noise.shape)
+            if tamper:
+                tamper(rows, ids)
+            verdicts.append(self.rule(rows, ids))
+        return verdicts
+
+
+def test_is_the_default():
+    assert rules.make(DEFAULT_RULE) == rules.Sieve()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "clusters", "sample"), [(50, 10, None), (30, 3, None), (5, 5, None), (300, 10, 20)]
+)
+def test_unlike_honest_nodes_are_all_heard(nodes, clusters, sample):
+    verdicts = Federation(nodes, clusters).play(12, sample=sample)
+    weights = np.array([list(verdict.weights.values()) for verdict in verdicts])
+    assert (weights == 0).mean() <= 0.01
+    assert np.mean(weights / weights.max(1, keepdims=True)) > 0.95
+
+
+def test_a_continuum_of_nodes_is_no_bloc():
+    random = np.random.default_rng(0)
+    rows = random.uniform(-5, 5, (61, 1)) * random.normal(size=D) + random.normal(size=(61, D))
+    assert rules.Sieve()(rows).rejected == []
+
+
+@pytest.mark.parametrize("n", [3, 4, 5, 10, 100, 400])
+def test_one_call_names_those_far_out_and_no_one_else(n):
+    rows, attackers = honest(n), (n - 1) // 2
+    assert rules.Sieve()(rows).rejected == []
+    rows[:attackers] = 9999
+    verdict = rules.Sieve()(rows)
+    assert verdict.rejected == list(range(attackers))
+    assert "times farther from the centre" in verdict.reasons[0]
+    np.testing.assert_allclose(verdict.update, rows[attackers:].mean(0), atol=0.2)
+
+
+@pytest.mark.parametrize("blocs", [1, 3])
+def test_one_call_finds_blocs_of_ordinary_length(blocs):
+    rows, shifts = honest(60, D), np.random.default_rng(1).normal(0, 1.2, (blocs, D))
+    rows[:24] += shifts[np.arange(24) % blocs]
+    verdict = rules.Sieve()(rows)
+    assert verdict.rejected == list(range(24))
+    assert "nodes that deviate together" in verdict.reasons[0]
+
+
+def test_harm_cannot_hide_in_coordinates_of_small_variance():
+    rows = honest(10, D)
+    rows[:, 100:] /= 1000
+    rows[0, 100:] += np.random.default_rng(1).normal(0, 0.03, D - 100)
+    assert rules.Sieve()(rows).reasons.keys() == {0}
+
+
+def test_a_lasting_push_smaller_than_the_honest_differences_is_found_and_then_forgiven():
+    federation, attackers = Federation(), list(range(10))
+
+    def push(rows, ids):
+        rows[attackers] += 0.25 * federation.push
+
+    verdicts = federation.play(15, push)
+    assert verdicts[0].rejected == []
+    assert verdicts[-1].rejected == attackers
+    assert "in their recent updates" in verdicts[-1].reasons[0]
+    assert federation.play(25)[-1].rejected == []
+
+
+def test_lone_pushers_make_no_bloc_but_lose_weight():
+    federation = Federation(20, skew=0, signal=0)
+    pushes = federation.random.normal(0, 0.7, (4, D))
+
+    def push(rows, ids):
+        rows[:4] += pushes
+
+    verdict = federation.play(15, push)[-1]
+    assert verdict.rejected == []
+    assert sum(verdict.weights[node] for node in range(4)) < 0.15
+
+
+def test_balancing_spares_habits_that_cancel():
+    habits = np.array([[1.0, 0], [-1.0, 0]] * 4 + [[0, 1.0]] * 2)
+    say = drift.say(drift.balancing(habits @ habits.T))
+    assert say.tolist() == [1] * 8 + [drift.LEAST] * 2
+
+
+def test_a_node_that_sends_its_update_backwards_stays_out_once_the_signal_fades():
+    federation = Federation(5, 5, signal=1.5)
+
+    def flip(rows, ids):
+        rows[0] *= -1
+
+    verdicts = federation.play(3, flip)
+    federation.means -= 1.3 * federation.directions[-1]
+    verdicts += federation.play(5, flip)
+    assert [verdict.rejected for verdict in verdicts[1:]] == [[0]] * 7
+    assert "against the aggregate" in verdicts[-1].reasons[0]
+
+
+def test_known_attackers_cannot_outvote_a_sample():
+    rule, rows = rules.Sieve(), honest(30)
+    rows[:6] = 9999
+    rule(rows)
+    for size in (7, 9):
+        assert rule(rows[:size]).rejected == list(range(6))
+        rule(rows)
+
+
+def test_an_earlier_rejection_does_not_cost_the_honest_their_majority():
+    rule, rows = rules.Sieve(), honest(5)
+    assert rule(rows * [[1], [1], [99], [1], [1]]).rejected == [2]
+    rows[:2] = 9999
+    assert rule(rows).rejected == [0, 1]
+
+
+def test_a_peer_is_not_taken_to_an_unrelated_model_even_by_a_majority():
+    rows = honest(3)
+    rows[1:] = 9999
+    verdict = rules.Sieve()(rows, context=rules.Context(own=0, model=honest(1, seed=1)[0]))
+    assert verdict.rejected == [1, 2]
+    np.testing.assert_array_equal(verdict.update, rows[0])
+
+
+def test_a_peer_that_lags_behind_catches_up_and_never_rejects_itself():
+    rows, model = honest(6), 100 * honest(1, seed=1)[0]
+    rows[1:] += model / 2
+    verdict = rules.Sieve()(rows, context=rules.Context(own=0, model=model))
+    assert verdict.rejected == []
+    np.testing.assert_allclose(verdict.update, rows[1:].mean(0), atol=0.1)
+
+
+def test_state_grows_neither_with_the_model_nor_without_limit():
+    def size(rule):
+        return sum(array.nbytes for array in rule.state().values())
+
+    small, large = rules.Sieve(), rules.Sieve()
+    small(honest(5, 10))
+    large(honest(5, 100_000))
+    assert size(small) == size(large)
+
+    crowd = memory.Roll.strangers(np.arange(3 * memory.CAPACITY))
+    small.restore(small.state() | vars(crowd))
+    small(honest(5, 10))
+    assert len(small.state()["names"]) == memory.CAPACITY + 5
+
+
+def test_undertow_opposes_the_lasting_mean_by_varying_amounts():
+    attack, notes = attacks.make("undertow", knowledge="omniscient"), {}
+    own = np.zeros((400, 2))
+    attack.collude(attacks.Scene(own=own, honest=np.array([[9.0, -9], [10, -10], [11, -11]])), notes)
+    sent = attack.collude(attacks.Scene(own=own, honest=np.array([[-2.0, 2], [-1, 1], [0, 0]])), notes)
+    np.testing.assert_allclose(sent.mean(0), [-1.5, 1.5], atol=0.1)
+    np.testing.assert_allclose(sent.std(0), [0.5, 0.5], atol=0.1)
