@@ -1,7 +1,7 @@
 """Reading a run's record as it grows, each line once."""
 
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -17,6 +17,7 @@ from hedgerow.record.summary import Tally
 class Follower:
     def __init__(self, path: Path) -> None:
         self._file, self._lock = path / ROUNDS, Lock()
+        self._parse = lru_cache(256)(_views)
         self._forget()
 
     def read(self) -> tuple[list[Line], dict[str, Any]]:
@@ -47,26 +48,27 @@ class Follower:
                 head, has_peers, peers = text.partition(b',"peers":')
                 line = from_json(head + b"}" if has_peers else text)
                 self._tally.add(line)
-                self._lines.append(line | {"peers": _Peers(peers)} if has_peers else line)
+                self._lines.append(
+                    line | {"peers": _Peers(partial(self._parse, peers))} if has_peers else line
+                )
                 self._offset, self._last = self._offset + len(text), text
 
 
 class _Peers(Mapping[str, Line]):
     """The last key of a line of peers, parsed on demand: it is most of the record, and little is drawn."""
 
-    def __init__(self, text: bytes) -> None:
-        self._text = text
+    def __init__(self, views: Callable[[], dict[str, Line]]) -> None:
+        self._views = views
 
     def __getitem__(self, name: str) -> Line:
-        return _views(self._text)[name]
+        return self._views()[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_views(self._text))
+        return iter(self._views())
 
     def __len__(self) -> int:
-        return len(_views(self._text))
+        return len(self._views())
 
 
-@lru_cache(256)
 def _views(text: bytes) -> dict[str, Line]:
     return from_json(text.rstrip().removesuffix(b"}"))

@@ -35,10 +35,11 @@ def write_record(federation, path):
     (path / "scenario.toml").write_text(dump(Scenario.parse(table | {"rounds": ROUNDS})))
     lines = read_run(path).rounds
     with (path / "rounds.jsonl").open("w") as file:
-        for number in range(ROUNDS):
-            print(
-                json.dumps(lines[number % PLAYED] | {"round": number + 1}, separators=(",", ":")), file=file
-            )
+        for number in range(1, ROUNDS + 1):
+            line = lines[(number - 1) % PLAYED]
+            for view in (line, *line.get("peers", {}).values()):  # so that no cache finds two alike
+                view["round"] = number
+            print(json.dumps(line, separators=(",", ":")), file=file)
 
 
 def seconds_to_open(browser, console, name, way):
