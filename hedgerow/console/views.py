@@ -47,7 +47,7 @@ def _row(entry: Entry) -> View:
     shape = (federation["mode"], federation.get("topology"), f"{federation['nodes']:,} nodes")
     return {
         "title": scenario.get("title") or entry.path.name,
-        "about": ", ".join(filter(None, (*shape, scenario["data"]["name"], entry.attached and "attached"))),
+        "about": ", ".join(filter(None, (*shape, scenario["data"]["name"], "attached" * entry.attached))),
         "defence": scenario["defence"]["rule"],
         "attack": ", ".join(attacks) or "none",
         "accuracy": percent(summary["accuracy"]),
