@@ -55,7 +55,7 @@ class Hearing:
         """A peer knows that it is honest, so not even a majority may take it to an unrelated model."""
         distances = np.sqrt(updates.squared_distances()[own])
         limit = 2 * (updates.norm_of(updates.vector(model, "model")) + 10 * updates.norms()[own])
-        for row in np.flatnonzero(distances > limit):
+        for row in np.flatnonzero(distances > limit).tolist():
             self._reject(row, f"{distances[row]:.3g} from the peer's own model, too far to be akin to it")
 
     def _weigh_size(self, gram: Floats, updates: Updates | None, view: str) -> Spread:
@@ -65,7 +65,7 @@ class Hearing:
         unit = float((updates.norms() if updates else np.sqrt(gram.diagonal()))[voters][0]) if lone else 0.0
         spread = Spread.of(gram, voters, unit)
         self.weights = np.minimum(self.weights, spread.factors**2)
-        for row in np.flatnonzero(spread.far):
+        for row in np.flatnonzero(spread.far).tolist():
             times = f"{spread.distances[row]:.3g} times" if spread.distances[row] < 1e9 else "vastly"
             self._reject(row, f"{times} farther from the centre than the typical update{view}")
         return spread
