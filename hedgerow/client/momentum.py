@@ -7,13 +7,14 @@ from flwr.app import ArrayRecord, RecordDict
 from flwr.client import NumPyClient
 
 from hedgerow.attacks.knowledge import Request
+from hedgerow.client.wrapper import Wrapper
 from hedgerow.layout import Array
 from hedgerow.network.arrays import pack, view
 
 KEY = "momentum"
 
 
-class Momentum(NumPyClient):
+class Momentum(Wrapper):
     """Sends u ← β·u + (1 − β)·g in place of the update g, from u = 0.
 
     Averaging shrinks the spread of honest updates, and with it the room in which an attacker can hide. Pass
@@ -22,17 +23,9 @@ class Momentum(NumPyClient):
     """
 
     def __init__(self, client: NumPyClient, beta: float = 0.9, state: RecordDict | None = None) -> None:
-        self.client: Any = client
+        super().__init__(client)
         self.beta = beta
         self._state = RecordDict() if state is None else state
-
-    @property
-    def dataset(self) -> Any:
-        return self.client.dataset
-
-    @dataset.setter
-    def dataset(self, dataset: Any) -> None:
-        self.client.dataset = dataset
 
     def fit(self, parameters: list[Array], config: dict[str, Any]) -> tuple[list[Array], int, dict[str, Any]]:
         request = Request.of(parameters, config)
@@ -44,12 +37,6 @@ class Momentum(NumPyClient):
         if np.isfinite(after).all():  # or one diverged round would ruin all that follow
             self._state[KEY] = pack(("round", "before", "after"), (np.array(request.round), before, after))
         return layout.reply(parameters, after, exchange, arrays), examples, metrics
-
-    def evaluate(self, parameters: list[Array], config: dict[str, Any]) -> tuple[float, int, dict[str, Any]]:
-        return self.client.evaluate(parameters, config)
-
-    def get_parameters(self, config: dict[str, Any]) -> list[Array]:
-        return self.client.get_parameters(config)
 
     def _before(self, server_round: int | None, update: Array) -> Array:
         kept = self._state.get(KEY)

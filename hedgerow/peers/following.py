@@ -46,7 +46,7 @@ class Scrutiny:
         self.rule = _Bounded(strict=strict)
         self._loss = loss
         self._taken = 0.0
-        """The loss of the last model that a trainer took. Its own, fitted to its data alone, is no fair bar."""
+        """The loss of the last model that a trainer took. Its own, fitted to its data, is no fair bar."""
 
     def judge(self, screen: Screen, context: Context) -> ArrayRecord | Rejection:
         """The model to take, from a `screen` that holds the follower's update and the leader's."""

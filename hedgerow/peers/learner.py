@@ -11,6 +11,7 @@ from hedgerow import seeds
 from hedgerow.attacks.collusion import ColludingAttack
 from hedgerow.attacks.knowledge import Request
 from hedgerow.client.nodes import Nodes
+from hedgerow.client.wrapper import Wrapper
 from hedgerow.errors import HedgerowError
 from hedgerow.layout import Array
 from hedgerow.names import node_name
@@ -95,23 +96,15 @@ class Learner:
         return self._nodes.trainer(self._node, Samples(x, y, data.num_classes))
 
 
-class Stepping(NumPyClient):
+class Stepping(Wrapper):
     """Applies a client's gradient with `optimizer`, as a server would. A repeated round starts afresh."""
 
     def __init__(self, client: NumPyClient, optimizer: Optimizer) -> None:
-        self.client: Any = client
+        super().__init__(client)
         self.optimizer = optimizer
         self.after: State = {}
         self._before: State = {}
         self._round = 0
-
-    @property
-    def dataset(self) -> Any:
-        return self.client.dataset
-
-    @dataset.setter
-    def dataset(self, dataset: Any) -> None:
-        self.client.dataset = dataset
 
     def fit(self, parameters: list[Array], config: dict[str, Any]) -> tuple[list[Array], int, dict[str, Any]]:
         request, asked = Request.of(parameters, config), config | {"exchange": "gradients"}

@@ -104,10 +104,18 @@ class Aggregator:
         outcome.rejections |= {node: Rejection("rule", verdict.reasons[node]) for node in verdict.rejected}
         with np.errstate(all="ignore"):
             step, moments = self.optimizer.step(verdict.update, weights, self._moments)
-            # The median of two outvotes no one, so a peer with one neighbour keeps its own buffers.
-            alone = context.own in nodes and len(outcome.trusted) < 3
-            arrays = screen.stepped(step, [extras["own"]] if alone else outcome.trusted)
+            arrays = screen.stepped(step, self._voters(nodes, outcome, extras.get("own")))
         if not all(np.isfinite(arrays[index]).all() for index in screen.layout.spans):
             raise PreconditionError("the step would make the model overflow")
         self._moments = moments
         return pack(screen.names, arrays)
+
+    def _voters(self, admitted: list[int], outcome: Outcome, own: int | None) -> list[int]:
+        """Whose buffers go into the median.
+
+        Rules never see buffers, so the few that one picks may all be lying about theirs: everyone votes,
+        unless the rule is one that does without an honest majority. Two outvote no one, so a peer then keeps
+        its own.
+        """
+        voters = outcome.trusted if self.rule.needs & {"root", "own"} else admitted
+        return [own] if own is not None and len(voters) < 3 else voters

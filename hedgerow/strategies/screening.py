@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array, Exchange, Layout
 from hedgerow.network.arrays import view
+from hedgerow.options import unknown
 
 LARGEST = 1e15
 """No value of an update may exceed this, so that sums of squares stay finite in float32."""
@@ -51,6 +52,8 @@ class Screen:
         previous: "Screen | None" = None,
     ) -> None:
         self.names = list(sent)
+        if strays := set(buffers).difference(self.names):
+            raise unknown("buffer", min(strays), self.names)
         self.sent = [view(array) for array in sent.values()]
         self.layout = Layout.of(self.sent, [i for i, name in enumerate(self.names) if name in buffers])
         if not self.layout.size:
@@ -91,14 +94,14 @@ class Screen:
                 self._rows[node] = row
         return nodes, self._matrix[: len(nodes)]
 
-    def stepped(self, step: Array, trusted: Sequence[int]) -> list[Array]:
-        """The model sent less `step`, with each buffer the median of the `trusted` nodes'."""
+    def stepped(self, step: Array, voters: Sequence[int]) -> list[Array]:
+        """The model sent less `step`, with each buffer the median of the `voters`'."""
         arrays = list(self.sent)
         for index, span in self.layout.spans.items():
             sent = self.sent[index]
             arrays[index] = np.asarray(sent - step[span].reshape(sent.shape), sent.dtype)
-        for position, index in enumerate(self.layout.buffers if trusted else ()):
-            arrays[index] = _median([self._buffers[node][position] for node in trusted])
+        for position, index in enumerate(self.layout.buffers if voters else ()):
+            arrays[index] = _median([self._buffers[node][position] for node in voters])
         return arrays
 
     def _arrays(self, record: ArrayRecord) -> list[Array]:

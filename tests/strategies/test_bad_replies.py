@@ -5,7 +5,7 @@ import pytest
 from flwr.app import Array, ConfigRecord, Message, MetricRecord, RecordDict
 
 from hedgerow import rules
-from hedgerow.errors import PreconditionError
+from hedgerow.errors import PreconditionError, SettingError
 from hedgerow.network import LocalGrid
 from hedgerow.strategies import RobustStrategy
 from hedgerow.strategies.robust import StalledError
@@ -179,6 +179,25 @@ def test_buffers_are_a_median_and_stay_out_of_distances():
     assert model["norm.num_batches_tracked"] == 5
     assert (model["norm.running_mean"] < 0.1).all()
     assert (model["norm.running_var"] > 1).all()
+
+
+def test_the_one_node_that_krum_picks_cannot_set_the_buffers():
+    def lie(arrays, _):
+        arrays.update(
+            {name: MODEL[name] + np.float32(0.05) for name in ("weight", "bias")}
+        )  # the mean update
+        arrays["norm.running_mean"] += 1e6
+
+    model, outcome, _ = play(lie, "krum")
+    assert outcome.trusted == [LIAR]
+    assert (model["norm.running_mean"] < 0.1).all()
+
+
+def test_a_misspelt_buffer_is_refused():
+    with pytest.raises(SettingError, match="unknown buffer 'bais'; did you mean 'bias'"):
+        RobustStrategy("median", buffers=["bais"]).start(
+            LocalGrid(app_with(None, ()), NODES), record(MODEL), 1
+        )
 
 
 @pytest.mark.parametrize("seed", range(5))
