@@ -79,4 +79,8 @@ def _traces(rounds: Sequence[Line], names: Mapping[str, str]) -> list[Trace]:
 
 def _loss_axis(traces: list[Trace]) -> dict[str, Any]:
     values = [value for trace in traces for value in trace["y"] if value]
-    return {"type": "log", "exponentformat": "power"} if values and max(values) > 100 * min(values) else {}
+    return (
+        {"type": "log", "tickformat": "~g", "minorloglabels": "complete"}
+        if values and max(values) > 100 * min(values)
+        else {}
+    )

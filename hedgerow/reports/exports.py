@@ -18,7 +18,7 @@ def csv_of(results: Run | Sweep) -> bytes:
     rows = list(_cells(results) if isinstance(results, Sweep) else map(_round, results.rounds))
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
-    table = [columns, *([row.get(column) for column in columns] for row in rows)]
+    table: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
     csv.writer(text).writerows([map(_inert, row) for row in table])
     return text.getvalue().encode("utf-8-sig")
 
