@@ -107,15 +107,15 @@ class DataAttack(Attack):
     def poison(self, samples: Samples, rng: np.random.Generator) -> Samples:
         """A poisoned copy of `samples`."""
 
-    def wrap_data(self, dataset: Any, *, node: int = 0, seed: int = 0, classes: int | None = None) -> Samples:
+    def wrap_data(self, dataset: Any, *, node: int = 0, seed: int = 0, classes: int | None = None) -> Any:
         """A poisoned copy of a map-style set of (input, label) pairs. Give `classes` if it lacks some."""
-        from hedgerow.tasks.samples import Samples
+        from hedgerow.attacks.datasets import AsGiven, read
 
-        clean = Samples.of(dataset, classes)
+        clean = read(dataset, classes)
         poisoned = self.poison(clean, seeds.generator(seed, "poison", node))
         if poisoned.y.equal(clean.y) and poisoned.x.equal(clean.x):
             log.warning("Drill: %s finds nothing to poison in the data of %s", self.name, node_name(node))
-        return poisoned
+        return poisoned if clean is dataset else AsGiven(poisoned, dataset[0][0])
 
     def wrap(self, client: NumPyClient, *, node: int = 0, seed: int = 0) -> NumPyClient:
         from hedgerow.attacks.clients import PoisonedClient

@@ -67,9 +67,8 @@ class PoisonedClient(AttackingClient):
         owner = type(client).__name__
         if (dataset := getattr(client, "dataset", None)) is None:
             raise SettingError(f"{attack.name} poisons training data, but {owner} has no `dataset`. {advice}")
-        for name, held in vars(client).items():
-            if hasattr(held, "batch_sampler") and held.dataset is dataset:
-                raise SettingError(f"{owner}.{name} would go on loading the clean data. {advice}")
+        if loader := _loader_of(client, dataset):
+            raise SettingError(f"{loader} would go on loading the clean data. {advice}")
         self._poisoned = wrap_data(dataset, node=node, seed=seed)
 
     def strike(self, parameters: list[Array], config: Config) -> Fit:
@@ -79,6 +78,18 @@ class PoisonedClient(AttackingClient):
             return client.fit(parameters, config)
         finally:
             client.dataset = clean
+
+
+def _loader_of(client: NumPyClient, dataset: Any) -> str | None:
+    """The name of a `DataLoader` on any part of `dataset`, held by `client` or by a client inside it."""
+    from hedgerow.attacks.datasets import lineage
+
+    for name, held in vars(client).items():
+        if hasattr(held, "batch_sampler") and any(each is dataset for each in lineage(held.dataset)):
+            return f"{type(client).__name__}.{name}"
+        if isinstance(held, NumPyClient) and (inner := _loader_of(held, dataset)):
+            return inner
+    return None
 
 
 class TamperingClient(AttackingClient):

@@ -7,7 +7,7 @@ their own.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from flwr.app import ArrayRecord, Message, MessageType, RecordDict
@@ -30,6 +30,11 @@ from hedgerow.strategies.screening import Screen
 
 log = logging.getLogger(__name__)
 
+_WRAP = (
+    "An attacker needs attack.wrap(client, node=index), in a ClientApp that passes on the config to fit and "
+    "the metrics from it"
+)
+
 
 def colluding(grid: Grid, assignment: Mapping[int, Attack], **options: Any) -> Grid:
     """`grid` behind a `CoalitionGrid` with these `options`, or `grid` itself when no attack colludes."""
@@ -42,8 +47,8 @@ class CoalitionGrid(StreamingGrid):
     """Lets the attackers in `assignment` act together. Nodes that share an attack object are a coalition.
 
     Each attacker's client is `assignment[i].wrap(client, node=i)`, and its ClientApp must pass on the config
-    to `fit` and the metrics from it. Attacks that know the defence simulate a copy of `rule`. For rules that
-    need them, give the total number of `rounds` and the `root` client on the server's own data.
+    to `fit` and the metrics from it. Attacks that know the defence try updates on the strategy's own `rule`.
+    For rules that need them, give the total number of `rounds` and the server's `root` client.
     """
 
     def __init__(
@@ -57,6 +62,10 @@ class CoalitionGrid(StreamingGrid):
         root: NumPyClient | None = None,
     ) -> None:
         super().__init__()
+        if isinstance(rule, str):
+            raise SettingError(
+                "attackers try updates on the rule in its present state: give rule=strategy.rule"
+            )
         self.grid = grid
         self.size = getattr(grid, "size", None)
         self._assignment = dict(assignment)
@@ -114,7 +123,8 @@ class CoalitionGrid(StreamingGrid):
         if any(attack.omniscient for attack in active.values()):
             tap = self._tap = _screen(sent, request, asked, self._tap)
         held: dict[int, Message] = {}
-        yield from self._gather(messages, timeout, tap, held)
+        colluders = {node for node, attack in self._assignment.items() if attack in active.values()}
+        yield from self._gather(messages, timeout, tap, colluders, held)
 
         ids, honest = tap.updates() if tap else ((), None)
         for first, attack in active.items():
@@ -138,31 +148,37 @@ class CoalitionGrid(StreamingGrid):
             yield from members.values()
 
     def _gather(
-        self, messages: list[Message], timeout: float | None, tap: Screen | None, held: dict[int, Message]
+        self,
+        messages: list[Message],
+        timeout: float | None,
+        tap: Screen | None,
+        colluders: Collection[int],
+        held: dict[int, Message],
     ) -> Iterator[Message]:
         """Pass on each reply as it comes, but for the colluders', which go into `held` by their index."""
         waiting = {message.metadata.dst_node_id for message in messages}
         _invite(messages)
         for reply in replies(self.grid, messages, timeout):
-            sender, node = reply.metadata.src_node_id, _unmark(reply)
+            sender, claim = reply.metadata.src_node_id, _unmark(reply)
             if sender in waiting and reply.metadata.group_id == messages[0].metadata.group_id:
                 waiting.remove(sender)
-                if isinstance(self._assignment.get(node), ColludingAttack) and node not in held:
+                # Hedgerow's Grids know a node by its index. On any other, its word is all there is.
+                node = sender if isinstance(self.grid, StreamingGrid) else -1 if claim is None else claim
+                if claim is not None and node in colluders and node not in held:
                     held[node] = reply
                     continue
-                if node in held or (node >= 0 and node not in self._assignment):
+                if node in colluders and claim is None and reply.has_content():
+                    log.warning("Drill: node %d should collude, but replied honestly. %s", sender, _WRAP)
+                elif claim is not None and (node in held or node not in self._assignment):
                     log.warning(
-                        "Drill: node %d was wrapped with node=%d, which is not its index", sender, node
+                        "Drill: node %d claims a place among the attackers that is not its own", sender
                     )
-                elif tap and node < 0:
+                if tap and (claim is None or node not in self._assignment):
                     _admit(tap, sender, reply)
             yield reply
         self._heard_from_any |= bool(held)
-        if not self._heard_from_any:
-            log.warning(
-                "Drill: no colluding attacker has replied yet. Each needs attack.wrap(client, node=index), "
-                "in a ClientApp that passes on the config to fit and the metrics from it"
-            )
+        if not self._heard_from_any and not isinstance(self.grid, StreamingGrid):
+            log.warning("Drill: no colluding attacker has replied yet. %s", _WRAP)
 
     def _context(self, request: Request, config: dict[str, Any]) -> Context:
         root = None
@@ -190,12 +206,13 @@ def _invite(messages: list[Message]) -> None:
         message.content = contents[key]
 
 
-def _unmark(reply: Message) -> int:
-    """Take an attacker's mark off `reply`, and return its index, or -1."""
+def _unmark(reply: Message) -> int | None:
+    """Take an attacker's mark off `reply`, and return the index that it claims."""
     for record in reply.content.values() if reply.has_content() else ():
-        if MEMBER in record and isinstance(node := record.pop(MEMBER), int | float) and node % 1 == 0:
+        if isinstance(node := record.get(MEMBER), int | float) and node % 1 == 0:
+            del record[MEMBER]
             return int(node)
-    return -1
+    return None
 
 
 def _screen(

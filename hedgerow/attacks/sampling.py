@@ -31,8 +31,11 @@ def altered(samples: Samples, *, x: Array | None = None, y: Array | None = None)
 
 
 def check_classes(samples: Samples, *labels: int | str) -> None:
+    advice = "If your own data set lacks some classes, give their number: wrap_data(dataset, classes=...)"
+    if samples.num_classes < 2:
+        raise SettingError(f"the attack changes labels, but the data has only class 0. {advice}")
     for label in labels:
         if isinstance(label, int) and label >= samples.num_classes:
             raise SettingError(
-                f"the attack names class {label}, but the data has 0 to {samples.num_classes - 1}"
+                f"the attack names class {label}, but the data has 0 to {samples.num_classes - 1}. {advice}"
             )

@@ -41,11 +41,26 @@ def largest(succeeds: Callable[[float], bool], start: float = 10.0) -> float:
     return best
 
 
-def with_copies(distances: Floats, to_copy: Floats, copies: int) -> Floats:
-    """Squared `distances`, extended by `copies` of one point whose own are `to_copy`."""
+def picks_copies(
+    select: Callable[[Floats, int, int], Array],
+    distances: Floats,
+    to_copy: Floats,
+    copies: int,
+    f: int,
+    count: int,
+) -> bool:
+    """Whether a kind of Krum, choosing `count` rows, takes as many as it can of `copies` of one point.
+
+    `distances` are the squared ones between the other rows, and `to_copy` theirs to that point.
+    """
     rows = len(distances)
     extended = np.zeros((rows + copies, rows + copies))
     extended[:rows, :rows] = distances
     extended[rows:, :rows] = np.maximum(to_copy, 0)
     extended[:rows, rows:] = extended[rows:, :rows].T
-    return extended
+    if len(extended) - f - 2 > 1:
+        taken = select(extended, f, count) >= rows
+    else:
+        # Scored by one neighbour, the nearest pair always ties, so a lone copy could never win from behind.
+        taken = select(extended[::-1, ::-1].copy(), f, count) < copies
+    return int(taken.sum()) >= min(copies, len(taken))

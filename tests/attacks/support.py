@@ -5,6 +5,8 @@ from flwr.client import NumPyClient
 
 from hedgerow import attacks
 
+ON_MODELS = [name for name, kind in attacks.ATTACKS.items() if not issubclass(kind, attacks.DataAttack)]
+
 
 def updates(rows, columns=60, seed=0):
     """Rows around a common mean, with another spread in each column."""

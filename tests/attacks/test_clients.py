@@ -8,7 +8,7 @@ import pytest
 from hedgerow import attacks
 from hedgerow.attacks.knowledge import Request
 from hedgerow.errors import SettingError
-from tests.attacks.support import Walker, model
+from tests.attacks.support import ON_MODELS, Walker, model
 
 exchanges = pytest.mark.parametrize("exchange", ["weights", "gradients"])
 
@@ -73,9 +73,26 @@ def test_clients_wrapped_by_one_attack_collude_without_a_grid(exchange):
     [
         ("min-max", {}, "this client is alone"),
         ("ipm", {"knowledge": "omniscient"}, "must see the honest updates.*CoalitionGrid"),
-        ("adaptive", {}, "CoalitionGrid.*rule=rule"),
     ],
 )
 def test_an_attacker_that_lacks_something_says_so_rather_than_act_honestly(name, options, message):
     with pytest.raises(SettingError, match=message):
         attacks.make(name, **options).wrap(Walker(0)).fit(model(), {})
+
+
+@exchanges
+@pytest.mark.parametrize("name", ON_MODELS)
+def test_every_attack_on_models_works_with_no_options_and_no_grid(name, exchange):
+    attack = attacks.make(name)
+    clients = [attack.wrap(Walker(node)) for node in range(attack.fewest)]
+    for number in (1, 2):
+        config = {"exchange": exchange, "server-round": number}
+        sent = np.array([update(client, config) for client in clients])
+    own = np.array([update(Walker(node), config) for node in range(attack.fewest)])
+    assert np.isfinite(sent).all()
+    assert np.linalg.norm(sent.mean(0) - own.mean(0)) > 0.1 * np.linalg.norm(own.mean(0))
+
+
+def test_adaptive_says_when_it_guesses_the_rule(caplog):
+    attacks.make("adaptive").wrap(Walker(0)).fit(model(), {})
+    assert "has not been told the rule" in caplog.text

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from hedgerow import attacks, rules
 from hedgerow.attacks import assign, coalition, make
+from hedgerow.attacks.clients import MEMBER
 from hedgerow.attacks.coalition import CoalitionGrid, colluding
 from hedgerow.attacks.knowledge import Request
 from hedgerow.client import client_app
@@ -20,11 +21,10 @@ from hedgerow.network import LocalGrid
 from hedgerow.network.arrays import unpack
 from hedgerow.scenario import Scenario
 from hedgerow.strategies import RobustStrategy
-from tests.attacks.support import Walker, model
+from tests.attacks.support import ON_MODELS, Walker, model
 
 NODES = 10
 LAST = ["node-7", "node-8", "node-9"]
-ON_MODELS = [name for name, kind in attacks.ATTACKS.items() if not issubclass(kind, attacks.DataAttack)]
 
 
 def local(assignment, client=Walker, mods=()):
@@ -146,16 +146,54 @@ def test_it_rests_outside_the_attacks_rounds():
     assert same == [True, False, True]
 
 
-def test_attackers_that_were_never_wrapped_are_reported(caplog):
-    ask(CoalitionGrid(local({}), assign([make("lie")], NODES)))
-    assert "no colluding attacker has replied" in caplog.text
+def test_an_attacker_that_was_never_wrapped_is_reported(caplog):
+    assignment = assign([make("lie", nodes=LAST)], NODES)
+    ask(CoalitionGrid(local({node: assignment[node] for node in (7, 8)}), assignment))
+    assert [message[:28] for message in caplog.messages] == ["Drill: node 9 should collude"]
 
 
-def test_attackers_wrapped_under_the_wrong_index_are_reported(caplog):
+def test_on_hedgerows_grids_an_attacker_need_not_know_its_index():
     attack = make("lie")
     grid = LocalGrid(client_app(lambda context: attack.wrap(Walker(context.node_id))), 2)
-    ask(CoalitionGrid(grid, {0: attack, 1: attack}), nodes=[0, 1])
-    assert "node 1 was wrapped with node=0" in caplog.text
+    replies = ask(CoalitionGrid(grid, {0: attack, 1: attack}), nodes=[0, 1])
+    assert np.allclose(updates_in(replies, [0, 1]), lie(honest([0, 1])), atol=1e-6)
+
+
+@pytest.mark.parametrize("claim", [7, 6, 99, -1, 7.5, float("nan")])
+@pytest.mark.parametrize(("knowledge", "seen"), [("own", [7, 8, 9]), ("omniscient", range(6))])
+def test_a_node_that_claims_to_attack_changes_nothing(claim, knowledge, seen):
+    class Impostor(Walker):
+        def fit(self, parameters, config):
+            arrays, examples, metrics = super().fit(parameters, config)
+            return arrays, examples, metrics | ({MEMBER: claim} if self.node == 0 else {})
+
+    coalition = make("lie", nodes=LAST, knowledge=knowledge)
+    replies = ask(drill(coalition, make("noise", nodes=["node-6"]), client=Impostor))
+    assert np.allclose(updates_in(replies, [7, 8, 9]), lie(honest(seen)), atol=1e-6)
+    assert (updates_in(replies, [0]) == honest([0])).all()
+
+
+def test_a_reply_marked_for_a_resting_coalition_is_not_lost():
+    told = assign([make("lie", nodes=LAST), make("ipm", nodes=["node-0"], rounds=2)], NODES)
+    assert sorted(ask(CoalitionGrid(local(told | {0: make("ipm")}), told))) == list(range(NODES))
+
+
+@pytest.mark.parametrize("name", [name for name in ON_MODELS if make(name).threat == "T2"])
+def test_the_largest_update_that_passes_screening_does_not_break_a_search(name):
+    class Loud(Walker):
+        def fit(self, parameters, config):
+            arrays, *rest = super().fit(parameters, config)
+            arrays[0] += 9e14 * (self.node == 0)
+            return arrays, *rest
+
+    grid = drill(make(name, nodes=LAST, knowledge="omniscient"), client=Loud, rule=rules.make("krum", f=3))
+    ask(grid, 1)
+    assert np.isfinite(updates_in(ask(grid, 2), range(NODES))).all()
+
+
+def test_a_rule_given_by_name_is_refused():
+    with pytest.raises(SettingError, match=r"strategy\.rule"):
+        drill(make("adaptive"), rule="median")
 
 
 def test_attackers_that_share_no_object_are_refused():
@@ -208,6 +246,17 @@ def test_any_strategy_on_a_grid_with_arbitrary_ids_gets_the_poison_within_one_de
     assert np.allclose(step, (rows.sum(0) + 2 * lie(rows)) / 9, atol=1e-5)
     assert foreign.timeouts[0] == 5
     assert len(foreign.timeouts) <= 2  # stock FedAvg also sends its empty round of evaluation
+
+
+@pytest.mark.parametrize(
+    ("index", "message"), [(None, "no colluding attacker has replied"), (0, "claims a place among")]
+)
+def test_on_a_grid_with_arbitrary_ids_missing_and_wrong_indices_are_reported(index, message, caplog):
+    attack = make("lie")
+    app = client_app(lambda _: Walker(0) if index is None else attack.wrap(Walker(0), node=index))
+    foreign = Foreign(LocalGrid(app, NODES), late=8)
+    ask(CoalitionGrid(foreign, {0: attack, 1: attack}), nodes=foreign.get_node_ids())
+    assert message in caplog.text
 
 
 def test_omniscient_min_max_gives_the_same_model_in_process_and_over_grpc(tmp_path):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 from flwr.client import NumPyClient
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from hedgerow.attacks import assign, make
 from hedgerow.attacks.scoring import Detection, attacking, harm
+from hedgerow.client.momentum import Momentum
 from hedgerow.errors import SettingError
 from hedgerow.tasks.samples import Samples
 from tests.attacks.support import Walker
@@ -40,6 +41,26 @@ def test_static_flip_mirrors_the_labels(clean):
 def test_a_plain_data_set_that_lacks_classes_can_be_told_their_number():
     dataset = TensorDataset(torch.zeros(2, 3), torch.tensor([0, 1]))
     assert make("label-flip").wrap_data(dataset, classes=10).y.tolist() == [9, 8]
+
+
+def test_a_subset_takes_the_number_of_classes_from_the_whole():
+    whole = TensorDataset(torch.zeros(10, 3), torch.arange(10))
+    whole.classes = list("abcdefghij")
+    assert make("label-flip").wrap_data(Subset(Subset(whole, [0, 1, 2]), [0, 1])).y.tolist() == [9, 8]
+
+
+def test_data_with_one_class_is_refused():
+    with pytest.raises(SettingError, match=r"only class 0.*classes="):
+        make("label-flip", target="random").wrap_data(TensorDataset(torch.zeros(2, 3), torch.zeros(2)))
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64, np.int64])
+def test_a_users_inputs_keep_their_type_and_scale(kind, dtype):
+    given = kind(np.arange(256).astype(dtype))
+    inputs, label = make("label-flip").wrap_data([(given, 0), (given, 1)])[0]
+    assert (type(inputs), inputs.dtype, int(label)) == (type(given), given.dtype, 1)
+    assert (inputs == given).all()
 
 
 def test_a_node_with_nothing_to_poison_says_so(caplog):
@@ -135,9 +156,10 @@ def test_a_client_whose_data_cannot_be_reached_is_refused(clean):
     with pytest.raises(SettingError, match=r"Walker has no `dataset`.*wrap_data"):
         make("label-flip").wrap(Walker(0))
     client = Reader(clean)
-    client.loader = DataLoader(clean)
-    with pytest.raises(SettingError, match=r"Reader\.loader would go on loading the clean data"):
-        make("label-flip").wrap(client)
+    for loaded, outer in [(clean, client), (Subset(clean, [0]), client), (clean, Momentum(client))]:
+        client.loader = DataLoader(loaded)
+        with pytest.raises(SettingError, match=r"Reader\.loader would go on loading the clean data"):
+            make("label-flip").wrap(outer)
 
 
 @pytest.mark.parametrize("attack", [make("label-flip", source=10), make("backdoor", target=10)])

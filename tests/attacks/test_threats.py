@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hedgerow import attacks, rules
-from tests.attacks.support import crafted, scene, updates
+from tests.attacks.support import crafted, scene, updates, verdict
 
 COLLUDING = [name for name, kind in attacks.ATTACKS.items() if issubclass(kind, attacks.ColludingAttack)]
 knowledges = pytest.mark.parametrize("knowledge", ["own", "omniscient"])
@@ -84,3 +84,19 @@ def test_thin_or_flat_rounds_give_finite_updates(name, knowledge, rule):
 def test_a_coalition_that_sees_only_its_own_simulates_the_real_proportions():
     defence = attacks.make("dyn-opt").view(scene(80, 20, rule=rules.make("multi-krum", f=30)), {}).defence
     assert (defence.rows, len(defence.attackers), defence.f) == (24, 4, 7)
+
+
+@pytest.mark.parametrize("rule", ["krum", "bulyan"])
+@pytest.mark.parametrize("own", [2, 3])
+def test_a_small_coalition_finds_a_shift_against_krum(rule, own):
+    given = scene(10 - own, own, rule=rules.make(rule))
+    shift = crafted("dyn-opt", given, "own")[0] - given.own.mean(0)
+    assert np.linalg.norm(shift) > 0.5 * np.linalg.norm(given.own.std(0, ddof=1))
+
+
+def test_adaptive_alone_stays_within_a_robust_rule_and_ruins_a_mean():
+    guarded, plain = (scene(4, 1, rule=rules.make(rule)) for rule in ("multi-krum", "fedavg"))
+    sent = crafted("adaptive", guarded, "own")
+    assert 4 not in verdict(guarded, sent).rejected
+    assert not np.allclose(sent, guarded.own)
+    assert np.linalg.norm(crafted("adaptive", plain, "own")) > 100 * np.linalg.norm(plain.own)

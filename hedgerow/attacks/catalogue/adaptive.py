@@ -1,15 +1,19 @@
 """The attack that needs no theory of the rule: it tries things on it."""
 
+import logging
 from collections.abc import Iterator
 from typing import get_args
 
 import numpy as np
 
+from hedgerow import rules
 from hedgerow.attacks.defence import Defence
 from hedgerow.attacks.search import InformedAttack
 from hedgerow.attacks.view import Direction, View
-from hedgerow.errors import PreconditionError, SettingError
+from hedgerow.errors import PreconditionError
 from hedgerow.layout import Array
+
+log = logging.getLogger(__name__)
 
 TRIALS = 18
 STRIDE = 4.0
@@ -38,12 +42,15 @@ class Adaptive(InformedAttack):
 
     def outwit(self, view: View, defence: Defence) -> Array:
         if defence.name is None:
-            raise SettingError(
-                "adaptive searches against the rule: run the strategy on "
-                "hedgerow.attacks.coalition.CoalitionGrid(grid, assignment, rule=rule)"
+            log.warning(
+                "Drill: adaptive has not been told the rule, and aims at Multi-Krum. Run the strategy on "
+                "hedgerow.attacks.coalition.CoalitionGrid(grid, assignment, rule=strategy.rule)"
             )
+            defence = defence.supposing(rules.make("multi-krum", f=len(defence.attackers)))
         names = [self.direction] if self.direction else get_args(Direction)
         directions = [p for name in names if (p := view.direction(name, view.radius)).any()]
+        if directions and defence.rows < 3 and not view.omniscient and defence.name != "fedavg":
+            return view.mean + directions[0]  # between two rows any rule looks like a mean, with no bound
         tried: list[tuple[float, float, Array]] = []
         try:
             for p in directions:

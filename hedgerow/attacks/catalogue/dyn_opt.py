@@ -5,7 +5,7 @@ from typing import Literal
 
 from hedgerow import rules
 from hedgerow.attacks.defence import Defence
-from hedgerow.attacks.search import InformedAttack, largest, with_copies
+from hedgerow.attacks.search import InformedAttack, largest, picks_copies
 from hedgerow.attacks.view import Direction, View
 from hedgerow.layout import Array
 from hedgerow.rules.krum import krum_select, krum_select_iteratively
@@ -77,7 +77,6 @@ def _is_picked(view: View, defence: Defence, direction: Array) -> Callable[[floa
 
     def succeeds(gamma: float) -> bool:
         to_copy = view.spread**2 + 2 * gamma * along + (gamma * view.radius) ** 2
-        picks = select(with_copies(distances, to_copy, copies), f, max(count, 1))
-        return int((picks >= len(distances)).sum()) >= min(copies, len(picks))
+        return picks_copies(select, distances, to_copy, copies, f, max(count, 1))
 
     return succeeds

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from hedgerow.attacks.defence import Defence
-from hedgerow.attacks.search import InformedAttack, with_copies
+from hedgerow.attacks.search import InformedAttack, picks_copies
 from hedgerow.attacks.view import View
 from hedgerow.layout import Array
 from hedgerow.rules.krum import krum_select
@@ -54,7 +54,7 @@ def _against_krum(view: View, defence: Defence) -> Array:
     signs = np.count_nonzero(direction)
     for _ in range(HALVINGS):
         to_copy = norms**2 - 2 * length * dots + length**2 * signs
-        if krum_select(with_copies(distances, to_copy, copies), f)[0] >= updates.n:
+        if picks_copies(krum_select, distances, to_copy, copies, f, 1):
             break
         length /= 2
     return float(length) * direction
