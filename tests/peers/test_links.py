@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 import numpy as np
+import psutil
 import pytest
 from flwr.app import RecordDict
 
@@ -56,6 +57,19 @@ def test_a_ring_sends_each_model_twice_and_little_else_and_can_be_extended(tmp_p
     size, lines = 4 * (64 * 2000 + 2000 + 2000 * 10 + 10), read_run(tmp_path).rounds
     assert [line["round"] for line in lines] == [1, 2, 3]
     assert 1 <= sum(line["bytes-sent"] for line in lines) / (3 * size * 2 * 3) < 1.05
+
+
+def test_a_run_of_processes_goes_on_without_one_that_is_killed(tmp_path):
+    def kill_one(line):
+        if line["round"] == 1:
+            (nursery,) = (
+                p for p in psutil.Process().children() if "hedgerow.experiments.nursery" in p.cmdline()
+            )
+            nursery.children()[0].kill()
+
+    summary = run(scenario(RING, {"rounds": 40}), tmp_path, runtime="processes", observers=[kill_one])
+    assert sorted(peer["rounds"] == 40 for peer in summary["peers"].values()) == [False] + [True] * 4
+    assert summary["accuracy"] > 0.9 and (tmp_path / "model.safetensors").exists()
 
 
 @pytest.fixture(scope="module")
