@@ -26,6 +26,9 @@ python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
 if [[ -f $home/kit/ca.crt ]] && ! cmp --silent "$kit/ca.crt" $home/kit/ca.crt; then
     refuse "$home/kit belongs to another federation, and may hold its run; move it away first"
 fi
+if [[ -f $home/kit/kit.toml ]] && ! cmp --silent "$kit/kit.toml" $home/kit/kit.toml; then
+    refuse "$home/kit is the kit of another role or peer, and a machine has one service; move it away first"
+fi
 role=$(python3 -c 'import sys, tomllib; print(tomllib.load(sys.stdin.buffer)["role"])' <"$kit/kit.toml")
 
 # The service starts in another folder, so a relative --data is made absolute.
@@ -57,7 +60,9 @@ ln -sf $venv/bin/hedgerow /usr/local/bin/hedgerow
 id hedgerow &>/dev/null || useradd --system --home-dir $home --shell /usr/sbin/nologin hedgerow
 install -d -m 700 -o hedgerow -g hedgerow $home $home/kit
 if [[ ! $kit -ef $home/kit ]]; then
-    tar -C "$kit" --create --anchored --exclude ./run --exclude ./state.safetensors . | tar -C $home/kit --extract
+    # Only newer files: an upgrade from the first copy of a kit must not bring back a revoked node or an old key.
+    (cd "$kit" && find . \( -path ./run -o -path ./state.safetensors \) -prune -o ! -type d \
+        -exec cp --update --preserve=timestamps --parents --target-directory $home/kit {} +)
 fi
 chown -R hedgerow: $home/kit
 chmod -R go= $home/kit

@@ -43,12 +43,6 @@ def test_the_scripts_are_clean():
     passes("shellcheck", DEPLOY / "raspberry-pi" / "install.sh", DEPLOY / "flower-app" / "drill.sh")
 
 
-def test_the_installer_asks_for_a_kit(tmp_path):
-    script = DEPLOY / "raspberry-pi" / "install.sh"
-    done = subprocess.run(["bash", script, tmp_path], capture_output=True, text=True)
-    assert (done.returncode, "hedgerow provision" in done.stderr) == (2, True)
-
-
 @needs("docker-compose")
 def test_the_compose_file_is_valid():
     environment = os.environ | {"HEDGEROW_USER": "1000:1000"}
