@@ -53,9 +53,12 @@ class Monitor(Collector):
     def observe(self, line: Mapping[str, Any], reports: Mapping[int, Figures] | None = None) -> None:
         """Take in a round's line of the record, and the metrics of its replies by node id."""
         self.rounds.observe(line)
-        roster = set(self._roster())
-        heard = {node_name(node): report for node, report in (reports or {}).items() if node in roster}
-        self.devices.update(heard, keep=set(map(node_name, roster)).difference(line["reasons"]))
+        if reports is not None:
+            roster = set(self._roster())
+            heard = {node_name(node): report for node, report in reports.items() if node in roster}
+            # A node that leaves between rounds is never asked again, so no line calls it absent.
+            present = set(map(node_name, roster.intersection(self._connected())))
+            self.devices.update(heard, keep=present.difference(line["reasons"]))
 
     def collect(self) -> Iterator[Metric]:
         with self._lock:

@@ -77,7 +77,7 @@ def test_labels_follow_the_roster(monitor, registry, roster):
     monitor.observe(line(left_out={99: "rule"}), reports)
     assert labelled(registry) == {"server", "node-0", "node-1", "node-2"}
     roster[2] = 3
-    monitor.observe(line())
+    monitor.observe(line(), {})
     assert labelled(registry) == {"server", "node-0", "node-1", "node-3"}
 
 
@@ -91,9 +91,10 @@ def test_impossible_device_figures_are_dropped(monitor, registry, value):
 
 
 def test_a_device_is_shown_until_it_goes_missing(monitor, value):
-    monitor.observe(line(), {0: {"device-cpu": 0.5}, 1: {"device-cpu": 0.5}})
-    monitor.observe(line(left_out={1: "absent"}), {})
-    assert (value("device_cpu_ratio", node="node-0"), value("device_cpu_ratio", node="node-1")) == (0.5, None)
+    monitor.observe(line(), {node: {"device-cpu": 0.5} for node in range(3)})
+    with monitor.watching(lambda: [0, 1]):  # node-2 has left between rounds
+        monitor.observe(line(left_out={1: "absent"}), {})
+    assert [value("device_cpu_ratio", node=f"node-{node}") for node in range(3)] == [0.5, None, None]
 
 
 def test_connections_are_read_at_each_scrape(monitor, value):
