@@ -108,7 +108,7 @@ def _run_routes(app: FastAPI, permissions: Permissions, library: Library, jobs: 
         run = entry.run()
         if not entry.is_local:
             raise SettingError(
-                "that run belongs to a sweep or a server; the command that began it resumes it"
+                "that run may be a sweep's or a server's; the command that began it resumes it"
             )
         if run.summary["status"] in LIVE:
             raise SettingError("that run is going already")

@@ -21,7 +21,6 @@ from hedgerow.record import Run
 from hedgerow.record.reading import PEERS, SCENARIO, SUMMARY, read_summary
 
 DEPTH, LOG_BYTES = 3, 4000
-KIT = "kit.toml"  # importing it from hedgerow.kits would load Flower
 LIVE = ("running", "stopping")
 
 _follower = lru_cache(8)(Follower)
@@ -80,8 +79,14 @@ class Entry:
 
     @property
     def is_local(self) -> bool:
-        """Whether it may be resumed here, and is not a part of a sweep or of a real federation."""
-        return not (self.attached or (self.path.parent / KIT).exists() or is_sweep(self.path.parent.parent))
+        """Whether it is surely no part of a sweep or of a real federation, and so may be resumed here."""
+        if self.attached or is_sweep(self.path.parent.parent):
+            return False
+        # A real server counts bytes, and a real peer records no other peer.
+        return (self.path / DESIGN).exists() or any(
+            len(line[PEERS]) > 1 if PEERS in line else "bytes-sent" not in line
+            for line in self.run().rounds[:1]
+        )
 
     @property
     def runtime(self) -> str:

@@ -1,7 +1,6 @@
 """Starting a real console, and speaking to it."""
 
 import re
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +9,7 @@ from subprocess import Popen
 import requests
 
 from tests.commands import started
-
-
-def eventually(found, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := found()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
+from tests.federation import eventually
 
 
 @dataclass
@@ -48,7 +40,7 @@ class Console:
 
     def ended(self, run):
         """The run's page, once it has stopped going."""
-        eventually(lambda: self.api("results", run=run)["status"] not in ("running", "stopping"))
+        eventually(lambda: self.api("results", run=run)["status"] not in ("running", "stopping"), 120)
         return self.api("results", run=run)
 
 

@@ -11,7 +11,8 @@ from filelock import FileLock
 from hedgerow.console.following import Follower
 from hedgerow.kits import Kit
 from hedgerow.record import read_run
-from tests.console.consoles import console_in, eventually
+from tests.console.consoles import console_in
+from tests.federation import eventually
 
 
 def rows(console):
@@ -28,6 +29,14 @@ def test_a_run_made_elsewhere_goes_on_from_its_checkpoint(console, copy):
     assert (view["status"], view["done"]) == ("finished", 5), view["log"]
     assert read_run(path).rounds[:3] == before
     assert "report" not in console.api("results", run=path.name, seen=view["version"])
+
+
+@pytest.mark.parametrize("real", [{"bytes-sent": 9, "bytes-received": 9}, {"peers": {"node-0": {}}}])
+def test_a_real_machines_run_is_not_carried_on_by_simulated_nodes(console, copy, real):
+    path = copy()
+    record = "".join(json.dumps(line | real) + "\n" for line in read_run(path).rounds)
+    (path / "rounds.jsonl").write_text(record)
+    assert "the command that began it" in console.refusal("resume", {"run": path.name, "rounds": 5})
 
 
 def test_a_run_that_cannot_start_says_why(console):
