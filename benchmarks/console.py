@@ -1,4 +1,4 @@
-"""Times how long a large run takes to open: `python -m tests.console.opening`.
+"""Times how long a large run takes to open: `python -m benchmarks.console`.
 
 Each record is a real run's first rounds, repeated. Each visit opens a copy that the console has not read,
 in a browser with an empty cache, and lasts until every chart is drawn. It begins with a click in the list of
