@@ -63,14 +63,14 @@ def test_a_server_whose_clients_are_gone_says_so_gives_up_and_resumes(federate):
     clients = cluster.clients()
     for client in clients:
         client.says("nothing listens")
-    server = cluster.server({"network.patience": 4})
+    server = cluster.server({"network.patience": 10})  # the clients may take 3 s to dial again
     for node, client in enumerate(clients):
         cluster.held(node, 3)
         client.kill()
         cluster.release(node, 3)
     output = server.exits(1)
     assert "s: 0 of the 2 nodes needed are available" in output.partition("waiting for up to")[2]
-    assert "gave up after waiting 4 s" in output
+    assert "gave up after waiting 10 s" in output
     assert cluster.status() == "failed"
     for command in (cluster.server(), *cluster.clients()):
         command.exits(0)
