@@ -57,7 +57,7 @@ class Replay:
             cls._known[model] = cls(model, x, y, buffers)
             scaling.train()
         replay = cls._known[model]
-        shapes = [each.shape for each in (*parameters, x, y)]
+        shapes = [*(array.shape for array in parameters), x.shape, y.shape]
         return replay if (replay._shapes, replay._buffers) == (shapes, buffers) else None
 
     def __call__(self, parameters: Sequence[Array], x: Tensor, y: Tensor) -> tuple[list[Array], float]:
@@ -108,4 +108,5 @@ def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor | None]) -> None:
     """One kernel for each dtype."""
     for dtype in {target.dtype for target in targets}:
         pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
-        torch._foreach_copy_(*zip(*pairs, strict=True))
+        into, values = zip(*pairs, strict=True)
+        torch._foreach_copy_(into, values)

@@ -1,5 +1,6 @@
 """Plays a sweep's runs on a Ray cluster, whose machines need Hedgerow and the data but no shared disk."""
 
+import logging
 import os
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -29,7 +30,7 @@ class RayCrew:
         import ray
 
         try:
-            ray.init(address, runtime_env={"env_vars": ONE_THREAD}, logging_level="error")
+            ray.init(address, runtime_env={"env_vars": ONE_THREAD}, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:
             raise HedgerowError(f"cannot reach a Ray cluster at {address}: {error}") from None
         resources = ray.cluster_resources()
