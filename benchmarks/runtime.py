@@ -6,6 +6,7 @@
 A round is one minibatch gradient from each node on MNIST (from ~/data), a trimmed mean that drops a fifth at
 each end, and one step of SGD. Each contender has its own process and may use every core. The peers get their
 data as ready float tensors; Hedgerow's round also screens the replies and writes its record and checkpoints.
+hedgerow-1 trains on one thread, the default; torch-mean takes a plain mean, and so times the gradients alone.
 Ray runs in a network namespace with only loopback, because it queries cloud metadata addresses as it starts.
 """
 
@@ -53,12 +54,13 @@ def minibatch(work: Work, node: int) -> tuple[Tensor, Tensor]:
     return x.index_select(0, rows), y[rows]
 
 
-def hedgerow(work: Work, tick: Tick) -> None:
+def hedgerow(work: Work, tick: Tick, threads: int) -> None:
     from hedgerow.experiments import launch
     from hedgerow.scenario import Scenario
 
     scenario = {
         "rounds": work.rounds + 1,
+        "threads": threads,
         "federation": {"nodes": work.nodes},
         "data": {"name": "mnist"},
         "model": {"name": "mlp", "hidden": work.hidden},
@@ -157,7 +159,8 @@ def flower(work: Work, tick: Tick) -> None:
 
 
 CONTENDERS: dict[str, Callable[[Work, Tick], None]] = {
-    "hedgerow": hedgerow,
+    "hedgerow": lambda work, tick: hedgerow(work, tick, torch.get_num_threads()),
+    "hedgerow-1": lambda work, tick: hedgerow(work, tick, 1),
     "byzfl": byzfl,
     "flower": flower,
     "torch": bare,
