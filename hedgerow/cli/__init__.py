@@ -2,13 +2,12 @@
 
 import logging
 import os
-import pkgutil
 import signal
 import sys
-from importlib import import_module
 
 import typer
 
+from hedgerow.cli import console, deploying, doctor, listing, reporting, running, sweeping
 from hedgerow.cli.terminal import TerminatedError, complain, show_logs
 from hedgerow.errors import HedgerowError, SettingError
 
@@ -19,9 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in pkgutil.iter_modules(__path__):
-    if commands := getattr(import_module(f"{__name__}.{module.name}"), "app", None):
-        app.add_typer(commands)
+for commands in (running, sweeping, reporting, console, listing, doctor, deploying):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

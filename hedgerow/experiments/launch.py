@@ -1,7 +1,7 @@
 """Runs a scenario from start to summary, on whichever runtime."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,6 +28,7 @@ from hedgerow.server import Coordinator, Observer, gather, listening
 
 Runtime = Literal["local", "processes"]
 Summary = dict[str, Any]
+Members = Callable[[], Iterable[int]]
 
 
 def run(
@@ -40,26 +41,26 @@ def run(
 ) -> Summary:
     """Run `scenario` on this machine into the run directory `out`, and return its summary."""
     scenario = scenario.model_copy(update={"threads": scenario.threads or 1})
+    if summary := finished_already(out, scenario, resume=resume):
+        return summary
     secret = str(seeds.derive(scenario.seed, "secret"))
-    monitored = _monitored(scenario, lambda: range(scenario.federation.nodes))
+    recording = _recording(scenario, out, resume, lambda: range(scenario.federation.nodes))
     if scenario.federation.has_peers:
-        return _play_peers(scenario, out, secret, resume, observers, monitored, runtime)
+        prepare_torch(scenario.device, scenario.threads)
+        peers = LocalPeers(Nodes(scenario), secret) if runtime == "local" else PeerProcesses(scenario, secret)
+        with recording as (directory, monitor), _watching(monitor, peers.present):
+            return peers.run(directory, [monitor.observe, *observers] if monitor else list(observers))
     if runtime == "local":
-        return _play(scenario, out, secret, resume, observers, monitored, lambda nodes, _: _in_process(nodes))
+        return _coordinate(scenario, secret, recording, observers, lambda nodes, _: _in_process(nodes))
     with Processes(scenario.federation.nodes) as processes:
-        return _play(
-            scenario,
-            out,
-            secret,
-            resume,
-            observers,
-            monitored,
-            lambda *_: _on_loopback(scenario, out, processes),
-        )
+        grid = _on_loopback(scenario, out, processes)
+        return _coordinate(scenario, secret, recording, observers, lambda *_: grid)
 
 
 def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> Summary:
     """Be the server of `kit`, going on with whatever run `out` holds."""
+    if summary := finished_already(out, kit.scenario, resume=True):
+        return summary
     roster = kit.roster()
 
     def enrolled() -> list[int]:
@@ -69,73 +70,50 @@ def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> Summary:
     @contextmanager
     def connect(_: Nodes, monitor: Monitor | None) -> Iterator[Grid]:
         with listening(kit) as grid:
-            with _watching(monitor, grid):
+            with _watching(monitor, grid.get_node_ids):
                 gather(grid, kit.scenario)
             yield grid
 
-    monitored = _monitored(kit.scenario, enrolled, SERVER_METRICS)
-    return _play(kit.scenario, out, kit.manifest.secret, True, observers, monitored, connect)
+    recording = _recording(kit.scenario, out, True, enrolled, SERVER_METRICS)
+    return _coordinate(kit.scenario, kit.manifest.secret, recording, observers, connect)
 
 
-def _play(
+def _coordinate(
     scenario: Scenario,
-    out: Path,
     secret: str,
-    resume: bool,
+    recording: AbstractContextManager[tuple[RunDirectory, Monitor | None]],
     observers: Iterable[Observer],
-    monitored: AbstractContextManager[Monitor | None],
     connect: Callable[[Nodes, Monitor | None], AbstractContextManager[Grid]],
 ) -> Summary:
-    if summary := finished_already(out, scenario, resume=resume):
-        return summary
     nodes = Nodes(scenario)
     prepare_torch(scenario.device, scenario.threads)
     coordinator, observers = Coordinator(nodes, secret), list(observers)
-    with monitored as monitor, RunDirectory.open(out, scenario, resume=resume) as directory:
+    with recording as (directory, monitor), connect(nodes, monitor) as grid:
         if monitor:
-            monitor.rounds.round = directory.round
             observers.insert(0, lambda line: monitor.observe(line, coordinator.strategy.outcome.reports))
-        with connect(nodes, monitor) as grid, _watching(monitor, grid):
+        with _watching(monitor, grid.get_node_ids):
             return coordinator.run(grid, directory, observers)
 
 
-def _play_peers(
-    scenario: Scenario,
-    out: Path,
-    secret: str,
-    resume: bool,
-    observers: Iterable[Observer],
-    monitored: AbstractContextManager[Monitor | None],
-    runtime: Runtime,
-) -> Summary:
-    if summary := finished_already(out, scenario, resume=resume):
-        return summary
-    prepare_torch(scenario.device, scenario.threads)
-    peers = LocalPeers(Nodes(scenario), secret) if runtime == "local" else PeerProcesses(scenario, secret)
-    with monitored as monitor, RunDirectory.open(out, scenario, resume=resume) as directory:
-        if monitor is None:
-            return peers.run(directory, list(observers))
-        monitor.rounds.round = directory.round
-        with monitor.watching(peers.present):
-            return peers.run(directory, [monitor.observe, *observers])
-
-
 @contextmanager
-def _monitored(
-    scenario: Scenario, roster: Callable[[], Iterable[int]], default: str | None = None
-) -> Iterator[Monitor | None]:
-    """The server's metrics, if it has an address to serve them on."""
-    if not (scenario.monitoring.address or default):
-        yield None
-        return
-    registry = CollectorRegistry()
-    monitor = Monitor(registry, scenario, SERVER, roster)
-    with serving(registry, scenario.monitoring.address, default):
-        yield monitor
+def _recording(
+    scenario: Scenario, out: Path, resume: bool, roster: Members, default_address: str | None = None
+) -> Iterator[tuple[RunDirectory, Monitor | None]]:
+    """The run's directory, and its metrics if there is an address to serve them on."""
+    monitor, address = None, scenario.monitoring.address
+    with ExitStack() as stack:
+        if address or default_address:
+            registry = CollectorRegistry()
+            monitor = Monitor(registry, scenario, SERVER, roster)
+            stack.enter_context(serving(registry, address, default_address))
+        directory = stack.enter_context(RunDirectory.open(out, scenario, resume=resume))
+        if monitor:
+            monitor.rounds.round = directory.round
+        yield directory, monitor
 
 
-def _watching(monitor: Monitor | None, grid: Grid) -> AbstractContextManager[None]:
-    return monitor.watching(grid.get_node_ids) if monitor else nullcontext()
+def _watching(monitor: Monitor | None, present: Members) -> AbstractContextManager[None]:
+    return monitor.watching(present) if monitor else nullcontext()
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from hedgerow import scenario as scenarios
 from hedgerow.errors import HedgerowError, SettingError
@@ -18,6 +17,7 @@ from hedgerow.files import write_atomically
 from hedgerow.layout import Array
 from hedgerow.names import node_name
 from hedgerow.record import reading
+from hedgerow.record.folders import check_vacant, locked
 from hedgerow.record.reading import CHECKPOINT, FORMAT, MODEL, ROUNDS, SCENARIO, SUMMARY, Line
 from hedgerow.record.summary import Tally
 from hedgerow.record.tensors import read_tensors, write_tensors
@@ -52,13 +52,7 @@ class RunDirectory:
     def open(cls, path: Path, scenario: Scenario, *, resume: bool = False) -> Iterator[Self]:
         """Lock `path` for `scenario`. It never writes over another run, nor into a folder of other files."""
         check_usable(path, scenario, resume=resume)
-        try:
-            lock = FileLock(path / ".lock", timeout=0).acquire()
-        except Timeout:
-            raise SettingError(f"{path} is in use by another run") from None
-        except OSError as error:
-            raise SettingError(f"cannot write to {path}: {error.strerror}") from None
-        with lock:
+        with locked(path, "run"):
             directory = cls(path, scenario)
             directory._begin()
             yield directory
@@ -126,11 +120,8 @@ class RunDirectory:
 
 def check_usable(path: Path, scenario: Scenario, *, resume: bool) -> None:
     """Refuse `path` unless it is new, or empty, or holds the beginning of `scenario` and is to be resumed."""
-    if not path.exists():
-        return
     if not (path / SUMMARY).exists():
-        if not path.is_dir() or any(not entry.name.startswith(".") for entry in path.iterdir()):
-            raise SettingError(f"{path} holds other files; choose a new or empty folder")
+        check_vacant(path)
         return
     reading.read_summary(path)
     if not (path / CHECKPOINT).exists() and not (path / MODEL).exists():

@@ -7,6 +7,7 @@ from typing import Any
 
 from hedgerow import scenario
 from hedgerow.errors import SettingError
+from hedgerow.record.folders import read_manifest
 
 FORMAT = 1
 SCENARIO, ROUNDS, SUMMARY = "scenario.toml", "rounds.jsonl", "summary.json"
@@ -33,16 +34,7 @@ def read_run(path: Path) -> Run:
 
 
 def read_summary(path: Path) -> dict[str, Any]:
-    try:
-        summary = json.loads((path / SUMMARY).read_bytes())
-        version = summary["format"]
-    except OSError:
-        raise SettingError(f"{path} is not a run directory: it has no {SUMMARY}") from None
-    except (ValueError, KeyError, TypeError):
-        raise SettingError(f"{path / SUMMARY} is damaged") from None
-    if version != FORMAT:
-        raise SettingError(f"{path} has format {version}, and this release reads {FORMAT}; upgrade Hedgerow")
-    return summary
+    return read_manifest(path / SUMMARY, "run", FORMAT)
 
 
 def read_rounds(path: Path) -> list[Line]:

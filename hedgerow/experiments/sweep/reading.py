@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from hedgerow.errors import SettingError
+from hedgerow.record.folders import read_manifest
 from hedgerow.record.reading import read_summary
 
 FORMAT = 1
@@ -64,15 +64,7 @@ def is_sweep(path: Path) -> bool:
 
 
 def read_sweep(path: Path) -> Sweep:
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        version = manifest["format"]
-    except OSError:
-        raise SettingError(f"{path} is not a sweep directory: it has no {MANIFEST}") from None
-    except (ValueError, KeyError, TypeError):
-        raise SettingError(f"{path / MANIFEST} is damaged") from None
-    if version != FORMAT:
-        raise SettingError(f"{path} has format {version}, and this release reads {FORMAT}; upgrade Hedgerow")
+    manifest = read_manifest(path / MANIFEST, "sweep", FORMAT)
     cells = [
         read_cell(cell["labels"], path / RUNS / cell["run"])
         if cell["run"]

@@ -8,9 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from filelock import FileLock, Timeout
-
-from hedgerow.errors import SettingError
 from hedgerow.experiments.sweep.crew import Crew
 from hedgerow.experiments.sweep.planning import Plan
 from hedgerow.experiments.sweep.reading import (
@@ -24,6 +21,7 @@ from hedgerow.experiments.sweep.reading import (
     read_sweep,
 )
 from hedgerow.files import write_atomically
+from hedgerow.record.folders import check_vacant, locked
 from hedgerow.scenario import Scenario
 
 
@@ -73,13 +71,7 @@ def _play(waiting: dict[str, Scenario], folder: Path, crew: Crew, watcher: Watch
 def _opened(out: Path) -> Iterator[None]:
     if is_sweep(out):
         read_sweep(out)
-    elif out.exists() and (not out.is_dir() or any(not path.name.startswith(".") for path in out.iterdir())):
-        raise SettingError(f"{out} holds other files; choose a new or empty folder")
-    try:
-        lock = FileLock(out / ".lock", timeout=0).acquire()
-    except Timeout:
-        raise SettingError(f"{out} is in use by another sweep") from None
-    except OSError as error:
-        raise SettingError(f"cannot write to {out}: {error.strerror}") from None
-    with lock:
+    else:
+        check_vacant(out)
+    with locked(out, "sweep"):
         yield

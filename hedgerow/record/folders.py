@@ -1,0 +1,38 @@
+"""What the directories of runs and of sweeps share: one writer at a time, and a format version."""
+
+import json
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hedgerow.errors import SettingError
+
+
+def read_manifest(file: Path, kind: str, version: int) -> dict[str, Any]:
+    """The JSON `file` that marks its folder as a `kind` directory of format `version`."""
+    try:
+        manifest = json.loads(file.read_bytes())
+        found = manifest["format"]
+    except OSError:
+        raise SettingError(f"{file.parent} is not a {kind} directory: it has no {file.name}") from None
+    except (ValueError, KeyError, TypeError):
+        raise SettingError(f"{file} is damaged") from None
+    if found != version:
+        raise SettingError(f"{file.parent} has format {found}, and this release reads {version}; upgrade")
+    return manifest
+
+
+def check_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+        raise SettingError(f"{folder} holds other files; choose a new or empty folder")
+
+
+def locked(folder: Path, kind: str) -> AbstractContextManager[object]:
+    try:
+        return FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise SettingError(f"{folder} is in use by another {kind}") from None
+    except OSError as error:
+        raise SettingError(f"cannot write to {folder}: {error.strerror}") from None
