@@ -68,7 +68,7 @@ def hedgerow(work: Work, tick: Tick, threads: int) -> None:
         "evaluation": {"every": work.rounds + 1},
         "defence": {"rule": "trimmed-mean", "f": work.nodes // 5},
     }
-    launch.run(Scenario.parse(scenario), work.folder / "run", observers=[tick])
+    launch.run(Scenario.parse(scenario), work.folder / work.only[0], observers=[tick])
 
 
 def bare(work: Work, tick: Tick, trim: bool = True) -> None:
