@@ -9,8 +9,8 @@ import networkx as nx
 from hedgerow.record import Line, Run
 from hedgerow.reports.parts import BAD_TO_GOOD, GREY, PERCENT, RED, Chart, Trace, figure, percent
 
-MOST_POINTS = 200_000
-"""Rounds are thinned so that the frames together hold about this many nodes and links."""
+MOST_NODES, MOST_LINKS, MOST_FRAMES = 3_000, 200_000, 200
+"""Rounds are thinned so that the frames together hold no more than this."""
 
 Places = dict[str, tuple[float, float]]
 
@@ -19,7 +19,7 @@ def graph_chart(run: Run) -> Chart:
     graph = run.summary["graph"]
     places = _places(graph)
     scored = [line for line in run.rounds if "accuracy" in line] or run.rounds
-    most = min(max(MOST_POINTS // (len(places) + len(graph["links"])), 2), 200)
+    most = max(min(MOST_NODES // len(places), MOST_LINKS // (len(graph["links"]) or 1), MOST_FRAMES), 2)
     lines = scored[:: -ceil(len(scored) / most)][::-1]
     frames = [
         {"name": str(line["round"]), "data": _round(run, line, places), "traces": [1, 2]} for line in lines
