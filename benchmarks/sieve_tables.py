@@ -5,8 +5,8 @@
 Each finished run is a line of --out, so the script goes on where it stopped; --print plays nothing.
 --check plays a few short runs both on the simulator and as `hedgerow run` does.
 
-In each setting Sieve meets every attack on the first seed, and the other rules, told f, meet six of them. So
-their worst cases can only be understated. Each rule's worst attack is then repeated on two more seeds.
+On the first seed Sieve meets every attack of the compact benchmark and ten elsewhere. The other rules, told
+f, meet six or seven, which can only flatter them. Each rule's worst attack is then run on two more seeds.
 """
 
 import argparse
@@ -50,6 +50,8 @@ ATTACKS = {
     "stat-opt": ALL,
     "stat-opt, krum": ALL | {"target": "krum"},
     "dyn-opt, disguised": DISGUISED,
+    "adaptive-flguard": ALL,
+    "adaptive-fltrust": ALL,
 }
 TARGETED = {
     "backdoor": {},
@@ -127,7 +129,7 @@ class Results:
             return ""
         attack = max(losses, key=losses.get)
         repeats = [loss for seed in seeds if (loss := self.loss(setting, rule, attack, seed)) is not None]
-        return f"{mean(repeats):.2f} ({attack}{f'; {len(repeats)} of 3 seeds' * (len(repeats) < 3)})"
+        return f"{mean(repeats):.2f}{'*' * (len(repeats) < len(SEEDS))} ({attack})"
 
 
 def percent(run, key):
@@ -144,7 +146,8 @@ def tables(results, settings, seeds):
     peace = [["Setting", "FedAvg", "Sieve's loss", "Rejected"]]
     for setting in settings:
         own = results.worst(setting, "sieve", ATTACKS if setting in FULL else SHORT_LIST, seeds)
-        others = [results.worst(setting, rule, FOR_RIVALS, seeds) for rule in rivals(setting)]
+        theirs = FOR_RIVALS + ["adaptive"] * (setting in FULL or "nodes" in setting)
+        others = [results.worst(setting, rule, theirs, seeds) for rule in rivals(setting)]
         worst.append([setting, percent(results(setting, HONEST, "constant"), "accuracy"), own, *others])
         losses = [loss for seed in seeds if (loss := results.loss(setting, "sieve", None, seed)) is not None]
         peace.append(
