@@ -18,7 +18,8 @@ from hedgerow.console.permissions import is_within
 from hedgerow.errors import SettingError
 from hedgerow.experiments.sweep import Sweep, is_sweep, read_sweep
 from hedgerow.record import Run
-from hedgerow.record.reading import PEERS, SCENARIO, SUMMARY, read_summary
+from hedgerow.record.directory import KIT
+from hedgerow.record.reading import SCENARIO, SUMMARY, read_summary
 
 DEPTH, LOG_BYTES = 3, 4000
 LIVE = ("running", "stopping")
@@ -79,22 +80,12 @@ class Entry:
 
     @property
     def is_local(self) -> bool:
-        """Whether it is surely no part of a sweep or of a real federation, and so may be resumed here."""
-        if self.attached or is_sweep(self.path.parent.parent):
-            return False
-        # A real server counts bytes, and a real peer records no other peer.
-        return (self.path / DESIGN).exists() or any(
-            len(line[PEERS]) > 1 if PEERS in line else "bytes-sent" not in line
-            for line in self.run().rounds[:1]
-        )
+        """Whether it is no part of a sweep or of a real federation, and so may be resumed here."""
+        return not (self.attached or is_sweep(self.path.parent.parent)) and self.runtime != KIT
 
     @property
     def runtime(self) -> str:
-        """The one that it began on. Only processes keep records of their own, or send a server bytes."""
-        if self.job:
-            return self.job.runtime
-        sent = any("bytes-sent" in line and PEERS not in line for line in self.run().rounds[:1])
-        return "processes" if sent or any(self.path.glob(f"{PEERS}/*/{SUMMARY}")) else "local"
+        return self.job.runtime if self.job else self.summary().get("runtime", "local")
 
 
 class Library:

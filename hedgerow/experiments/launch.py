@@ -21,7 +21,7 @@ from hedgerow.names import SERVER, node_name
 from hedgerow.network import LocalGrid
 from hedgerow.peers.local import LocalPeers
 from hedgerow.record import RunDirectory
-from hedgerow.record.directory import finished_already
+from hedgerow.record.directory import KIT, finished_already
 from hedgerow.scenario import Scenario
 from hedgerow.scenario.sections import SERVER_METRICS
 from hedgerow.server import Coordinator, Observer, gather, listening
@@ -41,10 +41,10 @@ def run(
 ) -> Summary:
     """Run `scenario` on this machine into the run directory `out`, and return its summary."""
     scenario = scenario.model_copy(update={"threads": scenario.threads or 1})
-    if summary := finished_already(out, scenario, resume=resume):
+    if summary := finished_already(out, scenario, resume=resume, runtime=runtime):
         return summary
     secret = str(seeds.derive(scenario.seed, "secret"))
-    recording = _recording(scenario, out, resume, lambda: range(scenario.federation.nodes))
+    recording = _recording(scenario, out, resume, runtime, lambda: range(scenario.federation.nodes))
     if scenario.federation.has_peers:
         prepare_torch(scenario.device, scenario.threads)
         peers = LocalPeers(Nodes(scenario), secret) if runtime == "local" else PeerProcesses(scenario, secret)
@@ -74,7 +74,7 @@ def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> Summary:
                 gather(grid, kit.scenario)
             yield grid
 
-    recording = _recording(kit.scenario, out, True, enrolled, SERVER_METRICS)
+    recording = _recording(kit.scenario, out, True, KIT, enrolled, SERVER_METRICS)
     return _coordinate(kit.scenario, kit.manifest.secret, recording, observers, connect)
 
 
@@ -97,7 +97,12 @@ def _coordinate(
 
 @contextmanager
 def _recording(
-    scenario: Scenario, out: Path, resume: bool, roster: Members, default_address: str | None = None
+    scenario: Scenario,
+    out: Path,
+    resume: bool,
+    runtime: str,
+    roster: Members,
+    default_address: str | None = None,
 ) -> Iterator[tuple[RunDirectory, Monitor | None]]:
     """The run's directory, and its metrics if there is an address to serve them on."""
     monitor, address = None, scenario.monitoring.address
@@ -106,7 +111,7 @@ def _recording(
             registry = CollectorRegistry()
             monitor = Monitor(registry, scenario, SERVER, roster)
             stack.enter_context(serving(registry, address, default_address))
-        directory = stack.enter_context(RunDirectory.open(out, scenario, resume=resume))
+        directory = stack.enter_context(RunDirectory.open(out, scenario, resume=resume, runtime=runtime))
         if monitor:
             monitor.rounds.round = directory.round
         yield directory, monitor

@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 CHECKPOINT_SHARE = 0.05
 """Checkpoints take at most this share of a run's time. The rounds since the last one are played again."""
 
+KIT = "kit"
+"""The runtime of a server or a peer that was started from its kit."""
+
 FREE_TO_CHANGE = {
     *("title", "description", "rounds", "device", "threads", "network", "monitoring", "evaluation"),
     *("data.root", "data.code", "model.code"),
@@ -38,7 +41,8 @@ FREE_TO_CHANGE = {
 class RunDirectory:
     """The directory of a run in progress. Get one with `open`."""
 
-    def __init__(self, path: Path, scenario: Scenario) -> None:
+    def __init__(self, path: Path, scenario: Scenario, runtime: str) -> None:
+        self.runtime = runtime
         self.path = path
         self.scenario = scenario
         self._checkpoint = read_tensors(path / CHECKPOINT)
@@ -49,11 +53,13 @@ class RunDirectory:
 
     @classmethod
     @contextmanager
-    def open(cls, path: Path, scenario: Scenario, *, resume: bool = False) -> Iterator[Self]:
+    def open(
+        cls, path: Path, scenario: Scenario, *, resume: bool = False, runtime: str = KIT
+    ) -> Iterator[Self]:
         """Lock `path` for `scenario`. It never writes over another run, nor into a folder of other files."""
-        check_usable(path, scenario, resume=resume)
+        check_usable(path, scenario, resume=resume, runtime=runtime)
         with locked(path, "run"):
-            directory = cls(path, scenario)
+            directory = cls(path, scenario, runtime)
             directory._begin()
             yield directory
 
@@ -87,6 +93,7 @@ class RunDirectory:
         summary = {
             "format": FORMAT,
             "status": status,
+            "runtime": self.runtime,
             **self.tally.summary(),
             "attackers": attackers,
             **extras,
@@ -118,18 +125,23 @@ class RunDirectory:
             raise HedgerowError(f"cannot write {self.path / ROUNDS}: {error.strerror}") from None
 
 
-def check_usable(path: Path, scenario: Scenario, *, resume: bool) -> None:
+def check_usable(path: Path, scenario: Scenario, *, resume: bool, runtime: str) -> None:
     """Refuse `path` unless it is new, or empty, or holds the beginning of `scenario` and is to be resumed."""
     if not (path / SUMMARY).exists():
         check_vacant(path)
         return
-    reading.read_summary(path)
+    began = reading.read_summary(path).get("runtime")
     if not (path / CHECKPOINT).exists() and not (path / MODEL).exists():
         return  # it never completed a round
     if not resume:
         raise SettingError(f"{path} already holds a run; pass --resume to go on with it, or choose another")
     if key := difference(scenarios.read(path / SCENARIO), scenario.table()):
         raise SettingError(f"{path} holds a run with another {key}; undo that, or choose another folder")
+    # Simulated nodes must not carry on a real run, and each runtime keeps its nodes' state in its own place.
+    nodes_have_state = scenario.federation.has_peers or scenario.training.client_momentum
+    if began != runtime and (KIT in (began, runtime) or nodes_have_state):
+        how = "from its kit" if began == KIT else f"with `hedgerow run --runtime {began}`"
+        raise SettingError(f"{path} was begun {how}; go on with it in the same way")
 
 
 def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
@@ -138,9 +150,11 @@ def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | Non
     return next((key for key in before | after if before.get(key) != after.get(key)), None)
 
 
-def finished_already(path: Path, scenario: Scenario, *, resume: bool) -> dict[str, Any] | None:
+def finished_already(
+    path: Path, scenario: Scenario, *, resume: bool, runtime: str = KIT
+) -> dict[str, Any] | None:
     """The summary, if `path` holds the whole run. A folder that cannot be used for the run is refused."""
-    check_usable(path, scenario, resume=resume)
+    check_usable(path, scenario, resume=resume, runtime=runtime)
     summary = reading.read_summary(path) if (path / SUMMARY).exists() else {}
     if (summary.get("status"), summary.get("rounds")) != ("finished", scenario.rounds):
         return None

@@ -31,7 +31,7 @@ def check_vacant(folder: Path) -> None:
 
 def locked(folder: Path, kind: str) -> AbstractContextManager[object]:
     try:
-        return FileLock(folder / ".lock", timeout=0).acquire()
+        return FileLock(folder / ".lock", timeout=1).acquire()  # the console holds it for an instant
     except Timeout:
         raise SettingError(f"{folder} is in use by another {kind}") from None
     except OSError as error:

@@ -31,11 +31,9 @@ def test_a_run_made_elsewhere_goes_on_from_its_checkpoint(console, copy):
     assert "report" not in console.api("results", run=path.name, seen=view["version"])
 
 
-@pytest.mark.parametrize("real", [{"bytes-sent": 9, "bytes-received": 9}, {"peers": {"node-0": {}}}])
-def test_a_real_machines_run_is_not_carried_on_by_simulated_nodes(console, copy, real):
+def test_a_real_machines_run_is_not_carried_on_by_simulated_nodes(console, copy):
     path = copy()
-    record = "".join(json.dumps(line | real) + "\n" for line in read_run(path).rounds)
-    (path / "rounds.jsonl").write_text(record)
+    (path / "summary.json").write_text(json.dumps(read_run(path).summary | {"runtime": "kit"}))
     assert "the command that began it" in console.refusal("resume", {"run": path.name, "rounds": 5})
 
 

@@ -84,6 +84,13 @@ def test_other_files_and_live_runs_are_left_alone(tmp_path):
         run(scenario(), tmp_path / "run")
 
 
+def test_simulated_nodes_do_not_carry_on_a_real_run(tmp_path):
+    with RunDirectory.open(tmp_path, scenario()) as directory:
+        directory.save(dict)
+    with pytest.raises(SettingError, match="from its kit"):
+        run(scenario(), tmp_path, resume=True)
+
+
 def test_damage_and_later_formats_are_named(tmp_path):
     run(scenario({"rounds": 1}), tmp_path)
     (tmp_path / "checkpoint.safetensors").write_bytes(b"\xff" * 99)
