@@ -6,7 +6,7 @@ import numpy as np
 
 
 def derive(*parts: int | str) -> int:
-    """A 63-bit seed from, say, (seed, "batch", node, round). It reveals nothing of a secret among the parts."""
+    """A 63-bit seed from, say, (seed, "batch", node, round). It does not give away a secret part."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 
