@@ -6,7 +6,7 @@
 A round is one minibatch gradient from each node on MNIST (from ~/data), a trimmed mean that drops a fifth at
 each end, and one step of SGD. Each contender has its own process and may use every core. The peers get their
 data as ready float tensors; Hedgerow's round also screens the replies and writes its record and checkpoints.
-hedgerow-1 trains on one thread, the default; torch-mean takes a plain mean, and so times the gradients alone.
+Hedgerow trains on one thread, its default. torch-mean takes a plain mean, so it times gradients alone.
 Ray runs in a network namespace with only loopback, because it queries cloud metadata addresses as it starts.
 """
 
@@ -54,13 +54,12 @@ def minibatch(work: Work, node: int) -> tuple[Tensor, Tensor]:
     return x.index_select(0, rows), y[rows]
 
 
-def hedgerow(work: Work, tick: Tick, threads: int) -> None:
+def hedgerow(work: Work, tick: Tick) -> None:
     from hedgerow.experiments import launch
     from hedgerow.scenario import Scenario
 
     scenario = {
         "rounds": work.rounds + 1,
-        "threads": threads,
         "federation": {"nodes": work.nodes},
         "data": {"name": "mnist"},
         "model": {"name": "mlp", "hidden": work.hidden},
@@ -159,8 +158,7 @@ def flower(work: Work, tick: Tick) -> None:
 
 
 CONTENDERS: dict[str, Callable[[Work, Tick], None]] = {
-    "hedgerow": lambda work, tick: hedgerow(work, tick, torch.get_num_threads()),
-    "hedgerow-1": lambda work, tick: hedgerow(work, tick, 1),
+    "hedgerow": hedgerow,
     "byzfl": byzfl,
     "flower": flower,
     "torch": bare,
@@ -207,7 +205,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=100)
     parser.add_argument("--batch", type=int, default=250)
     parser.add_argument("--hidden", type=int, nargs="+", default=[256, 128])
-    parser.add_argument("--rounds", type=int, default=7, help=f"of which the first {WARM_UP} are not timed")
+    parser.add_argument("--rounds", type=int, default=9, help=f"of which the first {WARM_UP} are not timed")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     if (work := parser.parse_args()).folder:

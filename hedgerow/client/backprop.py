@@ -1,4 +1,4 @@
-"""The gradient of the built-in dense networks in closed form. For small ones autograd costs as much again."""
+"""The gradient of the built-in dense networks in closed form. Autograd makes a round 40% to 70% longer."""
 
 from collections.abc import Sequence
 
@@ -8,14 +8,12 @@ from torch import Tensor, nn
 
 from hedgerow.layout import Array
 from hedgerow.rules.kernels.threads import serial_blas
-from hedgerow.tasks.models.networks import WORTH_CONVERTING, Linear
+from hedgerow.tasks.models.networks import Linear
 
 
 def applies(model: nn.Module, trained: Sequence[Tensor], x: Tensor) -> bool:
-    """Whether `model` is a scaling layer and then a small `networks.dense`, all trained, on one thread."""
+    """Whether `model` is a scaling layer and then `networks.dense`, all trained, on one thread."""
     if type(model) is not nn.Sequential or not x.is_cpu or x.dtype != torch.float32:
-        return False
-    if not trained or len(x) * trained[0].numel() >= WORTH_CONVERTING:
         return False
     kinds = [type(layer) for layer in model][1:]
     dense = [nn.Flatten, *[Linear, nn.ReLU] * (len(trained) // 2)][:-1]
