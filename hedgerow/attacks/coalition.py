@@ -14,9 +14,10 @@ from flwr.app import ArrayRecord, Message, MessageType, RecordDict
 from flwr.client import NumPyClient
 from flwr.serverapp import Grid
 
+from hedgerow.attacks.assignment import coalitions
 from hedgerow.attacks.base import Attack
 from hedgerow.attacks.clients import COALITION, MEMBER
-from hedgerow.attacks.collusion import ColludingAttack, Scene
+from hedgerow.attacks.collusion import Scene
 from hedgerow.attacks.knowledge import Request
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
@@ -38,9 +39,7 @@ _WRAP = (
 
 def colluding(grid: Grid, assignment: Mapping[int, Attack], **options: Any) -> Grid:
     """`grid` behind a `CoalitionGrid` with these `options`, or `grid` itself when no attack colludes."""
-    if any(isinstance(attack, ColludingAttack) for attack in assignment.values()):
-        return CoalitionGrid(grid, assignment, **options)
-    return grid
+    return CoalitionGrid(grid, assignment, **options) if coalitions(assignment) else grid
 
 
 class CoalitionGrid(StreamingGrid):
@@ -70,12 +69,7 @@ class CoalitionGrid(StreamingGrid):
         self.size = getattr(grid, "size", None)
         self._assignment = dict(assignment)
         self._seed, self._rule, self._rounds, self._root = seed, rule, rounds, root
-        # A coalition goes by the index of its first member.
-        firsts: dict[int, int] = {}
-        self._coalitions: dict[int, ColludingAttack] = {}
-        for node, attack in sorted(assignment.items()):
-            if isinstance(attack, ColludingAttack):
-                self._coalitions[firsts.setdefault(id(attack), node)] = attack
+        self._coalitions = coalitions(assignment)
         self._memories: dict[int, State] = {first: {} for first in self._coalitions}
         self._tap: Screen | None = None
         self._heard_from_any = False

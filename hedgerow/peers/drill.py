@@ -7,7 +7,8 @@ model travels twice.
 
 from collections.abc import Collection
 
-from hedgerow.attacks.collusion import ColludingAttack, Scene
+from hedgerow.attacks.assignment import coalitions
+from hedgerow.attacks.collusion import Scene
 from hedgerow.layout import Array
 from hedgerow.names import node_name
 from hedgerow.rules import Context, Rule
@@ -25,6 +26,11 @@ class Drill:
             for attacker, attack in scenario.attackers.items()
             if attack.victims is None or node_name(node) in attack.victims
         }
+        self._coalitions = {
+            str(first): attack
+            for first, attack in coalitions(self._attackers).items()
+            if attack is not self._attackers.get(node)  # none attacks its own
+        }
         self._memories: dict[str, State] = {}
 
     def attacking(self, number: int) -> set[int]:
@@ -35,7 +41,7 @@ class Drill:
         """Replace the colluders' rows of `updates`. If the peer is `led`, the other row is its leader's."""
         attacking = self.attacking(context.round)
         honest = [node for node in nodes if node not in attacking]
-        for key, attack in self._coalitions().items():
+        for key, attack in self._coalitions.items():
             members = [node for node in nodes if node in attacking and self._attackers[node] is attack]
             if not members:
                 continue
@@ -64,16 +70,7 @@ class Drill:
         return nest(**self._memories)
 
     def restore(self, state: State) -> None:
-        self._memories = {key: part(state, key) for key in self._coalitions()}
-
-    def _coalitions(self) -> dict[str, ColludingAttack]:
-        """Each by its first member. None attacks its own."""
-        firsts: dict[int, str] = {}
-        return {
-            firsts.setdefault(id(attack), str(node)): attack
-            for node, attack in self._attackers.items()
-            if isinstance(attack, ColludingAttack) and attack is not self._attackers.get(self._node)
-        }
+        self._memories = {key: part(state, key) for key in self._coalitions}
 
     def _heard(self, members: Collection[int], honest: list[int]) -> list[int]:
         """Without a tap, a coalition knows the models that its members are sent as neighbours."""
