@@ -20,6 +20,7 @@ from hedgerow.record import Line
 from hedgerow.record.lines import line_of
 from hedgerow.rules import Context, Updates, kernels
 from hedgerow.rules.updates import Source
+from hedgerow.scenario.peers import quorum
 from hedgerow.server.rounds import examiner, named, restored
 from hedgerow.states import State, Stateful, nest, part
 from hedgerow.strategies import SGD, Outcome
@@ -126,9 +127,9 @@ class Peer:
             context = Context(self._number, model=screen.layout.flatten(screen.sent), **known)
             self._drill.poison(nodes, updates, rule, context, led=False)
         self._measure(nodes, updates)
-        if len(nodes) <= (quorum := self.scenario.quorum):
+        if len(nodes) <= (needed := quorum(self.scenario, self.node)):
             outcome.skipped = (
-                f"it heard {len(nodes) - 1} of {len(screen.nodes) - 1} others, and needs {quorum}"
+                f"it heard {len(nodes) - 1} of {len(screen.nodes) - 1} others, and needs {needed}"
             )
             return None, outcome
         trained = unpack(self._offer.honest.array_records["arrays"])

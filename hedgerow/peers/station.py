@@ -25,6 +25,7 @@ from hedgerow.record import Line, RunDirectory
 from hedgerow.record.directory import finished_already
 from hedgerow.record.merging import merged
 from hedgerow.scenario import Scenario
+from hedgerow.scenario.peers import quorum
 from hedgerow.scenario.sections import NODE_METRICS
 from hedgerow.server.rounds import Observer, conclude, record_rounds
 from hedgerow.strategies.screening import Rejection
@@ -82,8 +83,10 @@ class Station:
         self._deadline = scenario.network.deadline
         readers = graph.readers(node)
         self.sources = graph.sources.get(node, readers)
-        self.quorum = scenario.quorum if node in graph.aggregators else 1
-        self._partners = sorted({*self.sources, *readers, *graph.neighbours(node)})
+        self.quorum = quorum(scenario, node)
+        self._witnesses = sorted({*self.sources, *readers})
+        """Those whose word it takes on which round it is."""
+        self._partners = sorted({*self._witnesses, *graph.neighbours(node)})
         in_step = graph.settings.has_leader or not peer
         waited_for = self.sources if node in graph.aggregators else ()
         self._stragglers = [] if in_step else [reader for reader in readers if reader not in waited_for]
@@ -123,8 +126,8 @@ class Station:
         courier = self._courier
         courier.gather(self.sources, self.quorum)
         limit = time.monotonic() + self._scenario.network.gather
-        while missing := sorted(set(self._partners) - courier.call(self._partners)):
-            under_way = max(courier.completed.values(), default=0) > self._board.completed + KEPT_ROUNDS
+        while missing := sorted(set(self._partners) - (there := courier.call(self._partners))):
+            under_way = self._reached(there) > self._board.completed + KEPT_ROUNDS
             if under_way or time.monotonic() >= limit:
                 log.warning("starting without %s; they may join later", ", ".join(map(node_name, missing)))
                 return
@@ -142,25 +145,29 @@ class Station:
         return peer.account()
 
     def _watch(self, number: int) -> Line:
+        """Wait for every peer that is there, whoever else says that the run is over."""
         started = time.perf_counter()
-        while not self._switchboard.finished:
+        while True:
             answers = dict(self._courier.fetch(self.sources, "done", number, inf))
-            if not all(isinstance(answer, Rejection) for answer in answers.values()):
+            if self._switchboard.finished or not all(isinstance(a, Rejection) for a in answers.values()):
                 break
             self._courier.gather(self.sources, self.quorum)
         self._board.complete(number)
         return proxy_view(number, time.perf_counter() - started)
 
     def catch_up(self, number: int) -> Iterator[Line]:
-        """Skip to the round that most sources have reached. A minority cannot make a peer skip any."""
+        """Skip to the round that the others have reached, or to the last."""
         courier, last = self._courier, self._scenario.rounds
         courier.is_behind = False
-        there = courier.call(self.sources)
-        claims = sorted(courier.completed[node] if node in there else 0 for node in self.sources)
-        if (reached := min(claims[(len(claims) - 1) // 2], last - 1)) > number:
+        if (reached := min(self._reached(courier.call(self._witnesses)), last - 1)) > number:
             log.info("the others are ahead; skipping to round %d", reached + 1)
             self._stand_at(reached)
             yield from (merged(missed, {}) for missed in range(number + 1, reached + 1))
+
+    def _reached(self, there: set[int]) -> int:
+        """The last round that more than half of the witnesses say they have settled, if they are `there`."""
+        claims = sorted(self._courier.completed[node] if node in there else 0 for node in self._witnesses)
+        return claims[(len(claims) - 1) // 2]
 
 
 def _announce_drill(scenario: Scenario, node: int) -> None:

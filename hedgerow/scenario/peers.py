@@ -19,10 +19,27 @@ FEWEST_TO_VOTE = 5
 
 def default_rule(federation: Topology) -> str:
     """A node that hears everyone stands where a server does, if there are enough to outvote an attacker."""
-    absent = sum(role in ("proxy", "idle") for role in (federation.roles or {}).values())
+    if not federation.has_peers:
+        return DEFAULT_RULE
+    from hedgerow.topology.shapes import roles
+
+    learners = sum(role not in ("proxy", "idle") for role in roles(federation))
     hears_all = federation.has_leader or federation.shape == "fully-connected"
-    votes = hears_all and federation.nodes - absent >= FEWEST_TO_VOTE
-    return DEFAULT_RULE if votes or not federation.has_peers else SPARSE_RULE
+    return DEFAULT_RULE if hears_all and learners >= FEWEST_TO_VOTE else SPARSE_RULE
+
+
+def quorum(scenario: Scenario, node: int) -> int:
+    """The fewest others that `node` goes on with.
+
+    A server's rule trusts the majority of what it is shown, so by default it must be shown most of the
+    neighbourhood. Left with one liar, it would average the two models.
+    """
+    graph = scenario.graph
+    if node not in graph.aggregators:
+        return 1
+    if scenario.network.quorum or "own" in scenario.defence.needs:
+        return scenario.quorum
+    return max(scenario.quorum, (len(graph.sources[node]) + 1) // 2)
 
 
 def check(scenario: Scenario) -> None:

@@ -1,6 +1,9 @@
 """What peers let through their links, and that processes agree with one process."""
 
-from contextlib import ExitStack
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from urllib.request import urlopen
 
 import numpy as np
 import psutil
@@ -23,6 +26,7 @@ from tests.commands import free_port
 from tests.federation import eventually
 from tests.peers.support import LED, RING, models, scenario
 
+CHAIN = {"federation.edges": [[0, 1], [1, 2], [2, 3]], "federation.roles": {"node-1": "proxy"}}
 MIXED = {
     "federation.edges": [[0, 1], [1, 2], [2, 3], [3, 4], [4, 0], [0, 4]],
     "federation.directed": True,
@@ -59,32 +63,41 @@ def test_a_ring_sends_each_model_twice_and_little_else_and_can_be_extended(tmp_p
     assert 1 <= sum(line["bytes-sent"] for line in lines) / (3 * size * 2 * 3) < 1.05
 
 
-def test_a_run_of_processes_goes_on_without_one_that_is_killed(tmp_path):
+def test_a_run_of_processes_serves_metrics_and_goes_on_without_one_that_is_killed(tmp_path):
+    scraped = f"127.0.0.1:{free_port()}"
+
     def kill_one(line):
         if line["round"] == 1:
+            assert b'hedgerow_node_connected{node="node-1"}' in urlopen(f"http://{scraped}/metrics").read()
             (nursery,) = (
                 p for p in psutil.Process().children() if "hedgerow.experiments.nursery" in p.cmdline()
             )
             nursery.children()[0].kill()
 
-    summary = run(scenario(RING, {"rounds": 40}), tmp_path, runtime="processes", observers=[kill_one])
+    ring = scenario(RING, {"rounds": 40, "monitoring.nodes": {"node-2": scraped}})
+    summary = run(ring, tmp_path, runtime="processes", observers=[kill_one])
     assert sorted(peer["rounds"] == 40 for peer in summary["peers"].values()) == [False] + [True] * 4
     assert summary["accuracy"] > 0.9 and (tmp_path / "model.safetensors").exists()
+
+
+@contextmanager
+def linked(folder, changes, absent=()):
+    """The kits of four peers, and the switchboards of those that are not `absent`, all connected."""
+    addresses = {f"node-{node}": f"127.0.0.1:{free_port()}" for node in range(4)}
+    four = scenario({"federation.nodes": 4, "network.peers": addresses}, changes)
+    KitSet.provision(four, folder)
+    kits = [Kit.load(folder / name) for name in addresses]
+    with ExitStack() as stack:
+        boards = [stack.enter_context(Switchboard(kit, 1000)) for kit in kits if kit.node not in absent]
+        expected = [[n for n in four.graph.neighbours(board.node) if n not in absent] for board in boards]
+        eventually(lambda: [board.grid.connected() for board in boards] == expected)
+        yield kits, boards
 
 
 @pytest.fixture(scope="module")
 def chain(tmp_path_factory):
     """The switchboards of node-0, a proxy, node-2 and node-3, in a line. node-2 holds out round 1."""
-    changes = {
-        "federation": {"mode": "decentralized", "nodes": 4, "edges": [[0, 1], [1, 2], [2, 3]]},
-        "federation.roles": {"node-1": "proxy"},
-        "network.peers": {f"node-{node}": f"127.0.0.1:{free_port()}" for node in range(4)},
-    }
-    folder = KitSet.provision(scenario(changes), tmp_path_factory.mktemp("kits")).folder
-    kits = [Kit.load(folder / f"node-{node}") for node in range(4)]
-    with ExitStack() as stack:
-        boards = [stack.enter_context(Switchboard(kit, 1000)) for kit in kits]
-        eventually(lambda: [len(board.grid.connected()) for board in boards] == [1, 2, 2, 1])
+    with linked(tmp_path_factory.mktemp("kits"), CHAIN) as (kits, boards):
         boards[2].board.post("trained", 1, Offer(model(2.0)))
         yield kits, boards
 
@@ -138,13 +151,36 @@ def test_a_peer_accepts_only_its_neighbours(chain):
         link.run()
 
 
-def test_one_neighbour_s_word_makes_no_peer_skip_rounds(chain):
-    kits, boards = chain
-    station = Station(kits[2].scenario, boards[2], None)
-    boards[3].board.complete(99)
-    assert not list(station.catch_up(1))
-    boards[0].board.complete(2)
-    assert eventually(lambda: [line["round"] for line in station.catch_up(1)]) == [2]
+@pytest.mark.parametrize(
+    ("changes", "liar", "honest"), [(CHAIN, 3, 0), ({"federation.topology": "one-way-ring"}, 1, 3)]
+)
+def test_one_neighbour_s_word_makes_no_peer_skip_rounds(tmp_path, changes, liar, honest):
+    with linked(tmp_path, changes) as (kits, boards):
+        station = Station(kits[2].scenario, boards[2], None)
+        boards[liar].board.complete(99)
+        assert not list(station.catch_up(1))
+        boards[honest].board.complete(2)
+        assert eventually(lambda: [line["round"] for line in station.catch_up(1)]) == [2]
+
+
+def test_one_neighbour_s_word_makes_no_peer_start_without_the_rest(tmp_path, caplog):
+    with linked(tmp_path, RING | {"network.gather": 1}, absent=[3]) as (kits, boards):
+        boards[1].board.complete(99)
+        started = time.monotonic()
+        next(Station(kits[2].scenario, boards[2], None).lines(0))
+        assert time.monotonic() - started >= 1 and "starting without node-3" in caplog.text
+
+
+def test_a_proxy_stays_when_one_neighbour_says_that_the_run_is_over(tmp_path):
+    with ThreadPoolExecutor() as pool, linked(tmp_path, CHAIN | {"network.gather": 0}) as (kits, boards):
+        boards[0].board.complete(99)
+        boards[0].grid.close(finished=True)
+        eventually(lambda: boards[1].finished)
+        line = pool.submit(next, Station(kits[1].scenario, boards[1], None).lines(0))
+        with pytest.raises(TimeoutError):
+            line.result(1)
+        boards[2].board.complete(1)
+        assert line.result(60)["round"] == 1
 
 
 def test_an_answer_far_larger_than_the_model_is_cut_off(chain):

@@ -5,8 +5,11 @@ import pytest
 from safetensors.numpy import load
 
 from hedgerow import attacks, rules
+from hedgerow.client.nodes import Nodes
 from hedgerow.errors import SettingError
 from hedgerow.experiments.launch import run
+from hedgerow.network.arrays import unpack
+from hedgerow.peers.peer import Peer
 from hedgerow.record import read_run
 from tests.peers.support import LED, RING, models, scenario
 
@@ -48,7 +51,7 @@ def test_the_default_rule_withstands_what_ruins_averaging(tmp_path, graph):
     assert worst("adaptive", name="adaptive", knowledge="omniscient") > clean - 0.04
 
 
-@pytest.mark.parametrize("name", [name for name in rules.RULES if name != "flguard"])
+@pytest.mark.parametrize("name", list(rules.RULES))
 def test_every_rule_works_in_a_neighbourhood(tmp_path, name):
     lines = played(tmp_path, ONE_STEP, RING, {"defence.rule": name}).rounds
     assert not any(view["skipped"] for line in lines for view in line["peers"].values())
@@ -70,6 +73,29 @@ def test_every_attack_reaches_its_victim_and_spares_the_rest(tmp_path, name, cle
     record = played(tmp_path, {"rounds": 1}, RING, FEDAVG, name=name, **options)
     assert [node for node, model in models(tmp_path).items() if model != clean_models[node]] == ["node-0"]
     assert [view["attackers"] for view in record.rounds[0]["peers"].values()] == [["node-4"], [], [], [], []]
+
+
+@pytest.mark.parametrize("rule", ["flguard", "tether"])
+def test_the_attack_on_flguard_begins_once_there_are_networks(tmp_path, rule):
+    changes = (RING, {"rounds": 2, "defence.rule": rule})
+    clean, attacked = (
+        [line["peers"]["node-0"]["distances"]["node-4"] for line in record.rounds]
+        for record in (
+            played(tmp_path / "clean", *changes),
+            played(tmp_path / "attacked", *changes, name="adaptive-flguard", knowledge="omniscient"),
+        )
+    )
+    assert attacked[0] == clean[0] and attacked[1] != clean[1]
+
+
+@pytest.mark.parametrize(("heard", "skipped"), [([4], True), ([1, 4], False)])
+def test_a_peer_left_with_one_liar_does_not_average_with_it(heard, skipped):
+    nodes = Nodes(scenario(name="constant"))
+    peers = {node: Peer(nodes, node, 0) for node in (0, *heard)}
+    offers = {node: peer.train(1) for node, peer in peers.items()}
+    peers[0].settle(lambda origins, stage: [(node, offers[node].to(0)) for node in heard])
+    assert bool(peers[0].outcome.skipped) == skipped
+    assert max(abs(array).max() for array in unpack(peers[0].model)) < 10
 
 
 def test_a_coalition_crafts_for_each_neighbourhood(tmp_path):

@@ -8,6 +8,7 @@ from hedgerow.errors import SettingError
 from hedgerow.experiments.sweep import planning
 from hedgerow.rules.default import DEFAULT_RULE
 from hedgerow.scenario import load
+from hedgerow.scenario.peers import quorum
 from tests.peers.support import LED, RING, scenario
 
 CENTRAL = {"federation.mode": "centralized"}
@@ -16,10 +17,31 @@ PROXY = {"federation.roles": {"node-4": "proxy"}}
 
 @pytest.mark.parametrize(
     ("changes", "rule"),
-    [({}, DEFAULT_RULE), (LED | RING, DEFAULT_RULE), (RING, "tether"), (PROXY, "tether")],
+    [
+        ({}, DEFAULT_RULE),
+        (LED | RING, DEFAULT_RULE),
+        (RING, "tether"),
+        (PROXY, "tether"),
+        (LED | {"federation.topology": "clusters"}, "tether"),
+    ],
 )
 def test_the_default_rule_depends_on_how_many_a_peer_hears(changes, rule):
     assert scenario(changes).defence.name == rule
+
+
+@pytest.mark.parametrize(
+    ("changes", "others"),
+    [
+        ({}, 2),
+        (LED | {"federation.nodes": 10}, 5),
+        (RING | {"defence.rule": "median"}, 1),
+        ({"defence.rule": "tether"}, 1),
+        ({"network.quorum": 1}, 1),
+        ({"federation.roles": {"node-0": "trainer"}}, 1),
+    ],
+)
+def test_a_server_s_rule_needs_most_of_the_neighbourhood(changes, others):
+    assert quorum(scenario(changes), 0) == others
 
 
 @pytest.mark.parametrize(
