@@ -3,8 +3,8 @@
 import socket
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +32,8 @@ class PeerProcesses:
         """Play the rounds that `directory` lacks, and return its summary."""
         if directory.take_checkpoint():
             raise SettingError(f"{directory.path} was begun with --runtime local, and must go on so")
-        scenario, folders = self._scenario, {name: directory.path / PEERS / name for name in self._names}
-        for folder in folders.values():
-            if folder.exists():  # cut its record back to its checkpoint now, and not while it is being read
-                with RunDirectory.open(folder, self._for_peers(), resume=True):
-                    pass
-        with Processes(len(self._names)) as processes:
-            KitSet.provision(self._for_peers(), processes.folder, self._secret)
-            processes.start(self._names, scenario, directory.path, {})
-            lines = (line for line in self._lines(folders, processes) if line["round"] > directory.round)
+        folders = {name: directory.path / PEERS / name for name in self._names}
+        with closing(self._play(directory, folders)) as lines:
             record_rounds(directory, lines, dict, observers)
         first = representative(
             [read_run(folder) for folder in folders.values() if (folder / ROUNDS).exists()]
@@ -53,6 +46,17 @@ class PeerProcesses:
 
     def present(self) -> list[int]:
         return list(map(node_index, self._present))
+
+    def _play(self, directory: RunDirectory, folders: dict[str, Path]) -> Generator[Line, None, None]:
+        """The peers start with the first line, so that the summary tells of a stop during their start too."""
+        for folder in folders.values():
+            if folder.exists():  # cut its record back to its checkpoint now, and not while it is being read
+                with RunDirectory.open(folder, self._for_peers(), resume=True):
+                    pass
+        with Processes(len(self._names)) as processes:
+            KitSet.provision(self._for_peers(), processes.folder, self._secret)
+            processes.start(self._names, self._scenario, directory.path, {})
+            yield from (line for line in self._lines(folders, processes) if line["round"] > directory.round)
 
     def _for_peers(self) -> Scenario:
         """On free ports of loopback, with time for all to start on cores that they share."""

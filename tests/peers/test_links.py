@@ -80,6 +80,16 @@ def test_a_run_of_processes_serves_metrics_and_goes_on_without_one_that_is_kille
     assert summary["accuracy"] > 0.9 and (tmp_path / "model.safetensors").exists()
 
 
+def test_a_run_that_is_stopped_as_it_starts_says_so(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("hedgerow.experiments.peers.Processes", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(scenario(), tmp_path, runtime="processes")
+    assert read_run(tmp_path).summary["status"] == "stopped"
+
+
 @contextmanager
 def linked(folder, changes, absent=()):
     """The kits of four peers, and the switchboards of those that are not `absent`, all connected."""
