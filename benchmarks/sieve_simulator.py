@@ -73,9 +73,12 @@ def gradient(model, hidden, x, y, rows, out):
 
 @njit(cache=True, fastmath=True)
 def descend(model, hidden, x, y, order, size, rate, slope):
-    """One epoch of SGD on `model`, in place."""
-    for start in range(0, len(order), size):
-        gradient(model, hidden, x, y, order[start : start + size], slope)
+    """One epoch of SGD on `model`, in place, in even batches of `size` at most."""
+    steps = -(-len(order) // size)
+    least, extra = divmod(len(order), steps)
+    for step in range(steps):
+        start = step * least + min(step, extra)
+        gradient(model, hidden, x, y, order[start : start + least + (step < extra)], slope)
         for k in range(len(model)):
             model[k] -= rate * slope[k]
 
