@@ -8,7 +8,6 @@ from flwr.client import NumPyClient
 from torch import Tensor, nn
 
 from hedgerow.client.local_steps import gradients, optimiser
-from hedgerow.client.replay import Replay
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
 from hedgerow.tasks.evaluation import evaluate
@@ -56,13 +55,12 @@ class TorchClient(NumPyClient):
             raise SettingError(f"node {self.node} has no training data")
         size = self.training.batch(count)
         with seeded(self.seed, "fit", self.node, config.get("server-round", 1), device=self.device):
+            self._state.load(parameters)
             if not self.model.training:
                 self.model.train()
             if config.get("exchange") == "gradients":
-                rows = torch.randperm(count)[:size]
-                arrays, loss = self._gradient(parameters, rows, config.get("buffers", ""))
+                arrays, loss = self._gradient(torch.randperm(count)[:size], config.get("buffers", ""))
             else:
-                self._state.load(parameters)
                 arrays, loss = self._train(count, size)
         return arrays, count, {"loss": loss}
 
@@ -74,15 +72,11 @@ class TorchClient(NumPyClient):
             result = evaluate(self.model, samples, self.device)
         return result.loss, len(samples), {"accuracy": result.accuracy}
 
-    def _gradient(self, parameters: list[Array], rows: Tensor, declared: str) -> tuple[list[Array], float]:
-        (x, y), buffers = batch(self.dataset, rows), self._state.buffers(declared)
-        if self.device.type == "cuda" and (replay := Replay.of(self.model, parameters, x, y, buffers)):
-            return replay(parameters, x, y)
-        self._state.load(parameters)
+    def _gradient(self, rows: Tensor, declared: str) -> tuple[list[Array], float]:
         tensors = self._state.tensors()
         trained = [index for index, tensor in enumerate(tensors) if tensor.requires_grad]
-        loss, found = gradients(self.model, [tensors[index] for index in trained], *self._placed(x, y))
-        by_index = dict(zip(trained, found, strict=True))
+        loss, found = gradients(self.model, [tensors[index] for index in trained], *self._batch(rows))
+        by_index, buffers = dict(zip(trained, found, strict=True)), self._state.buffers(declared)
         arrays, sent = [], set()
         for index, tensor in enumerate(self._state.tensors()):
             if index in buffers:
@@ -105,12 +99,13 @@ class TorchClient(NumPyClient):
         for _ in range(self.training.local_epochs):
             # Batches are evened out: a short last one would take a full step on a few samples' noise.
             for rows in torch.randperm(count).tensor_split(-(-count // size)):
-                loss, found = gradients(self.model, trained, *self._placed(*batch(self.dataset, rows)))
+                loss, found = gradients(self.model, trained, *self._batch(rows))
                 total.add_(loss, alpha=len(rows))
                 for step, gradient in zip(steps, found, strict=True):
                     if gradient is not None:
                         step(gradient.to_dense())
         return self._state.arrays(), total.item() / (count * self.training.local_epochs)
 
-    def _placed(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def _batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        x, y = batch(self.dataset, rows)
         return x.to(self.device), y.to(self.device)

@@ -1,17 +1,11 @@
-import numpy as np
 import pytest
 import torch
 from threadpoolctl import threadpool_limits
 from torch.nn.functional import cross_entropy
 
 from hedgerow.client import backprop
-from hedgerow.client.replay import Replay
-from hedgerow.client.torch_client import TorchClient
-from hedgerow.errors import SettingError
-from hedgerow.tasks.models import arrays_of, buffer_names, networks
+from hedgerow.tasks.models import networks
 from hedgerow.tasks.models.scaling import scaling
-from hedgerow.tasks.samples import Samples
-from hedgerow.tasks.settings import TrainingSettings
 
 SHAPE = (1, 16, 16)
 
@@ -60,27 +54,3 @@ def test_the_closed_form_leaves_other_models_to_autograd():
     assert not backprop.applies(model, list(model.parameters())[1:], x)
     model[3] = torch.nn.Tanh()
     assert not backprop.applies(model, list(model.parameters()), x)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("data_set", ["mnist", "one's own"])
-@pytest.mark.parametrize("network", [networks.resnet14, lambda *task: networks.dense(*task, (7,))])
-def test_a_cuda_graph_gives_the_gradients_of_the_cpu(data_set, network, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    data, training = Samples(*samples(40), 5), TrainingSettings(exchange="gradients", batch_size=8)
-    cpu, gpu = (
-        TorchClient(built_in(network(SHAPE, 5), data_set), data, training, seed=0, node=0, device=device)
-        for device in ("cpu", "cuda")
-    )
-    model, names = arrays_of(cpu.model), buffer_names(cpu.model)
-    buffers = ",".join(str(index) for index, name in enumerate(model) if name in names)
-    for number in range(1, 5):
-        config = {"exchange": "gradients", "server-round": number, "buffers": buffers}
-        (expected, _, figures), (found, _, same) = (c.fit(list(model.values()), config) for c in (cpu, gpu))
-        assert same == pytest.approx(figures, rel=1e-4)
-        for name, ours, theirs in zip(model, found, expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=2e-3, strict=True)
-            model[name] = theirs if name in names else model[name] - 0.05 * theirs
-    assert gpu.model in Replay._known
-    with pytest.raises(SettingError, match="of shape"):
-        gpu.fit([*list(model.values())[:-1], np.zeros(1, np.float32)], config)
