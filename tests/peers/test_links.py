@@ -49,7 +49,8 @@ def test_processes_give_the_models_that_one_process_gives(tmp_path, changes, att
         tmp_path / "processes"
     )
     local, apart = (
-        read_run(tmp_path / runtime).summary | {"seconds": 0} for runtime in ("local", "processes")
+        read_run(tmp_path / runtime).summary | {"seconds": 0, "runtime": ""}
+        for runtime in ("local", "processes")
     )
     assert local == apart
 
