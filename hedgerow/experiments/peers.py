@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.errors import HedgerowError
 from hedgerow.experiments.processes import Processes
 from hedgerow.kits import KitSet
 from hedgerow.names import node_index, node_name
@@ -30,8 +30,6 @@ class PeerProcesses:
 
     def run(self, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
         """Play the rounds that `directory` lacks, and return its summary."""
-        if directory.take_checkpoint():
-            raise SettingError(f"{directory.path} was begun with --runtime local, and must go on so")
         folders = {name: directory.path / PEERS / name for name in self._names}
         with closing(self._play(directory, folders)) as lines:
             record_rounds(directory, lines, dict, observers)

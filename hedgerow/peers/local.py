@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 from hedgerow.client.nodes import Nodes
-from hedgerow.errors import SettingError
 from hedgerow.names import node_name
 from hedgerow.peers.offers import Ledger, Offer, Stage, payload
 from hedgerow.peers.peer import Peer, proxy_view
@@ -32,8 +31,6 @@ class LocalPeers:
         if state := directory.take_checkpoint():
             for node, peer in self.peers.items():
                 peer.restore(part(state, node_name(node)))
-        elif directory.round:
-            raise SettingError(f"{directory.path} was begun with --runtime processes, and must go on so")
         lines = map(self._play, range(directory.round + 1, self.scenario.rounds + 1))
         record_rounds(directory, lines, self._state, observers)
         for node, peer in self.peers.items():
