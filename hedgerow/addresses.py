@@ -1,6 +1,7 @@
 """Network addresses as users write them: `host:port`, with an IPv6 host in brackets."""
 
 import re
+from ipaddress import ip_address
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -15,6 +16,13 @@ def split(address: str) -> tuple[str, int]:
     if not match or int(match[2]) > 65535:
         raise SettingError(f"{address!r} is not an address; write host:port, such as fl.example.org:9092")
     return match[1].strip("[]"), int(match[2])
+
+
+def is_local(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _address(text: str) -> str:

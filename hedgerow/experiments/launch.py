@@ -9,7 +9,7 @@ from flwr.client import NumPyClient
 from flwr.serverapp import Grid
 from prometheus_client import CollectorRegistry
 
-from hedgerow import seeds
+from hedgerow import addresses, seeds
 from hedgerow.client import client_app
 from hedgerow.client.compute import prepare_torch
 from hedgerow.client.nodes import Nodes
@@ -40,7 +40,7 @@ def run(
     observers: Iterable[Observer] = (),
 ) -> Summary:
     """Run `scenario` on this machine into the run directory `out`, and return its summary."""
-    scenario = scenario.model_copy(update={"threads": scenario.threads or 1})
+    scenario = _on_this_machine(scenario)
     if summary := finished_already(out, scenario, resume=resume, runtime=runtime):
         return summary
     secret = str(seeds.derive(scenario.seed, "secret"))
@@ -76,6 +76,14 @@ def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> Summary:
 
     recording = _recording(kit.scenario, out, True, KIT, enrolled, SERVER_METRICS)
     return _coordinate(kit.scenario, kit.manifest.secret, recording, observers, connect)
+
+
+def _on_this_machine(scenario: Scenario) -> Scenario:
+    """Nodes here take one thread each, and bind no address that was meant for a machine of their own."""
+    scraped = scenario.monitoring.nodes.items()
+    here = {name: address for name, address in scraped if addresses.is_local(addresses.split(address)[0])}
+    monitoring = scenario.monitoring.model_copy(update={"nodes": here})
+    return scenario.model_copy(update={"threads": scenario.threads or 1, "monitoring": monitoring})
 
 
 def _coordinate(

@@ -52,7 +52,8 @@ class Network(Options):
     """The seconds that a round waits for replies."""
     quorum: PositiveInt | None = None
     """The fewest nodes to go on with. By default a majority, or more if the rule needs them. For a peer, \
-the fewest others that it must hear from: by default 1."""
+the fewest others that it must hear from: by default a majority of its neighbourhood, or 1 under a rule for \
+peers."""
     gather: NonNegativeFloat = 30.0
     """Once it has a quorum, the seconds that a starting server waits for the other nodes."""
     patience: PositiveFloat = 600.0

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from ipaddress import ip_address
 
 from hedgerow import addresses
 from hedgerow.kits import Kit
@@ -38,11 +37,4 @@ def gather(grid: GrpcGrid, scenario: Scenario) -> None:
 def binding(address: str, names: tuple[str, ...] = ()) -> str:
     """What to bind so as to be reached at `address` and by `names`: every interface, unless all are local."""
     host, port = addresses.split(address)
-    return address if all(map(_is_local, (host, *names))) else f"[::]:{port}"
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return address if all(map(addresses.is_local, (host, *names))) else f"[::]:{port}"

@@ -40,6 +40,12 @@ def test_processes_give_the_model_that_one_process_gives(tmp_path, changes):
     assert all(line["bytes-received"] > 10_000 for line in read_run(tmp_path / "processes").rounds)
 
 
+def test_a_rehearsal_binds_no_other_machines_address(tmp_path):
+    scraped = {"node-0": "pi-0.lan:9465", "node-1": "127.0.0.1:9465"}
+    run(scenario({"rounds": 1, "monitoring.nodes": scraped}), tmp_path)
+    assert read_run(tmp_path).scenario["monitoring"]["nodes"] == {"node-1": "127.0.0.1:9465"}
+
+
 def test_another_seed_gives_another_model(tmp_path):
     for seed in (0, 1):
         run(scenario({"seed": seed}), tmp_path / str(seed))
