@@ -14,5 +14,6 @@ def prepare_torch(device: str, threads: int | None) -> None:
             raise SettingError(
                 f'device: torch sees {count} GPUs here, so "{device}" cannot be used; set "cpu"'
             )
+        torch.backends.cudnn.deterministic = True  # or convolutions differ from run to run
     if threads and "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(threads)

@@ -135,7 +135,8 @@ threading.Thread(target=late).start()
 
 
 def test_cuda_kernels_agree_with_the_cpus_in_tritons_interpreter():
-    pytest.importorskip("triton", "3.6", reason="needs Triton, which comes with torch's CUDA builds")
+    # The interpreter of Triton 3.6 fails under numpy 2.5, though its compiled kernels work.
+    pytest.importorskip("triton", "3.8", reason="needs Triton 3.8, which comes with torch's CUDA builds")
     code = """
 import numpy as np, torch
 from hedgerow.rules.kernels import cpu, gpu
