@@ -61,8 +61,9 @@ class RayCrew:
 
 
 def _play(table: dict[str, Any]) -> tuple[Ending, dict[str, bytes]]:
-    from hedgerow.experiments.sweep.worker import play
+    from hedgerow.experiments.sweep.worker import play, quieten
 
+    quieten()
     with TemporaryDirectory(prefix="hedgerow-") as folder:
         ending = play(table, Path(folder))
         return ending, {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name in FILES}

@@ -21,10 +21,14 @@ from hedgerow.strategies.robust import StalledError
 log = logging.getLogger(__name__)
 
 
-def play(table: dict[str, Any], out: Path, on_round: Callable[[int], None] = lambda _: None) -> Ending:
-    """Run or resume the scenario `table` in `out`. Whatever goes wrong is told in the ending."""
+def quieten() -> None:
+    """A worker's process logs only errors: the sweep reports its cells."""
     logging.getLogger("flwr").setLevel(logging.ERROR)
     logging.getLogger("hedgerow").setLevel(logging.ERROR)
+
+
+def play(table: dict[str, Any], out: Path, on_round: Callable[[int], None] = lambda _: None) -> Ending:
+    """Run or resume the scenario `table` in `out`. Whatever goes wrong is told in the ending."""
     latest: Line = {}
 
     def observe(line: Line) -> None:
@@ -64,6 +68,7 @@ def main() -> None:
     def answer(what: object) -> None:
         print(json.dumps(what), file=answers, flush=True)
 
+    quieten()
     gc.freeze()  # so that collecting garbage does not walk all of torch
     while order := json.loads(orders.get()):
         answer(play(order["scenario"], Path(order["out"]), answer))
