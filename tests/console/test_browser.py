@@ -3,15 +3,7 @@ import tomllib
 
 import pytest
 
-from tests.browser import chromium
-
 MARKUP = '=</script><img src=x onerror="document.title=1"><a href="x">b</a>&amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from hedgerow.reports import exports, read_results, write_report
 from hedgerow.reports.maps import rejection_map
 from hedgerow.reports.page import report_of
 from hedgerow.scenario import Scenario
-from tests.browser import chromium
 
 MARKUP = '</script><img src=x onerror="document.title=1"><a href="x">b</a>&amp;'
 TABLE = {
@@ -52,12 +51,6 @@ def sweep(results, tmp_path):
     }
     axes = [Axis(name, list(map(str, each)), each) for name, each in values.items()]
     return Sweep(tmp_path, MARKUP, "", axes, [cell(*each) for each in product(*values.values())])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
