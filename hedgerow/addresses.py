@@ -1,6 +1,7 @@
 """Network addresses as users write them: `host:port`, with an IPv6 host in brackets."""
 
 import re
+import socket
 from ipaddress import ip_address
 from typing import Annotated
 
@@ -23,6 +24,18 @@ def is_local(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def reserve_port() -> socket.socket:
+    """Holds a free port of loopback until it is closed, for a server that is yet to start, in any process.
+
+    Nothing listens on it, so that server can bind it too. A port that was merely seen to be free could be
+    given to an outgoing connection in the meantime.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
 
 
 def _address(text: str) -> str:

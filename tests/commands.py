@@ -1,11 +1,14 @@
 """Running the real `hedgerow` command."""
 
-import socket
 import subprocess
 import sys
+from collections import deque
 from contextlib import contextmanager
 
+from hedgerow.addresses import reserve_port
+
 COMMAND = [sys.executable, "-m", "hedgerow"]
+RESERVED = deque()
 
 
 def hedgerow(*arguments, expect=0, **options):
@@ -33,5 +36,8 @@ def started(*arguments, log, **options):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays reserved until 100 more have been asked for, so that no connection takes it meanwhile."""
+    if len(RESERVED) == 100:
+        RESERVED.popleft().close()
+    RESERVED.append(reserve_port())
+    return RESERVED[-1].getsockname()[1]

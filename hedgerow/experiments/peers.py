@@ -1,6 +1,5 @@
 """A federation of peers as processes on this machine. Each keeps its own record, and this joins them."""
 
-import socket
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -8,6 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from hedgerow.addresses import reserve_port
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.processes import Processes
 from hedgerow.kits import KitSet
@@ -31,7 +31,9 @@ class PeerProcesses:
     def run(self, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
         """Play the rounds that `directory` lacks, and return its summary."""
         folders = {name: directory.path / PEERS / name for name in self._names}
-        with closing(self._play(directory, folders)) as lines:
+        with ExitStack() as stack:
+            ports = [stack.enter_context(reserve_port()).getsockname()[1] for _ in self._names]
+            lines = stack.enter_context(closing(self._play(directory, folders, self._for_peers(ports))))
             record_rounds(directory, lines, dict, observers)
         first = representative(
             [read_run(folder) for folder in folders.values() if (folder / ROUNDS).exists()]
@@ -45,25 +47,24 @@ class PeerProcesses:
     def present(self) -> list[int]:
         return list(map(node_index, self._present))
 
-    def _play(self, directory: RunDirectory, folders: dict[str, Path]) -> Generator[Line, None, None]:
+    def _play(
+        self, directory: RunDirectory, folders: dict[str, Path], scenario: Scenario
+    ) -> Generator[Line, None, None]:
         """The peers start with the first line, so that the summary tells of a stop during their start too."""
         for folder in folders.values():
             if folder.exists():  # cut its record back to its checkpoint now, and not while it is being read
-                with RunDirectory.open(folder, self._for_peers(), resume=True):
+                with RunDirectory.open(folder, scenario, resume=True):
                     pass
         with Processes(len(self._names)) as processes:
-            KitSet.provision(self._for_peers(), processes.folder, self._secret)
+            KitSet.provision(scenario, processes.folder, self._secret)
             processes.start(self._names, self._scenario, directory.path, {})
             yield from (line for line in self._lines(folders, processes) if line["round"] > directory.round)
 
-    def _for_peers(self) -> Scenario:
-        """On free ports of loopback, with time for all to start on cores that they share."""
+    def _for_peers(self, ports: list[int]) -> Scenario:
+        """On `ports` of loopback, with time for all to start on cores that they share."""
         network = self._scenario.network
-        with ExitStack() as stack:
-            held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in self._names]
-            addresses = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in held]
         local = {
-            "peers": dict(zip(self._names, addresses, strict=True)),
+            "peers": {name: f"127.0.0.1:{port}" for name, port in zip(self._names, ports, strict=True)},
             "listen": None,
             "gather": network.gather + len(self._names),
         }
