@@ -11,5 +11,5 @@ def derive(*parts: int | str) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def generator(*parts: int | str) -> np.random.Generator:
+def generator(*parts: int | str) -> "np.random.Generator":
     return np.random.default_rng(derive(*parts))
