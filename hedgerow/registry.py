@@ -6,6 +6,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
+from hedgerow.errors import SettingError
 from hedgerow.options import Options, unknown
 
 T = TypeVar("T", bound=Options)
@@ -27,6 +28,9 @@ class Registry(Mapping[str, type[T]], Generic[T]):
         classes = self._classes()
         if not isinstance(name, str) or name not in classes:
             raise unknown(self.kind, name, classes)
+        homes = {member.__module__ for member in self._members() if vars(member)["name"] == name}
+        if len(homes) > 1:
+            raise SettingError(f"{' and '.join(sorted(homes))} each define {name}; rename your {self.kind}")
         return classes[name]
 
     def __getitem__(self, name: str) -> type[T]:
@@ -44,8 +48,11 @@ class Registry(Mapping[str, type[T]], Generic[T]):
             import_module(f"{self._package}.{module.name}")
         return self._base
 
-    def _classes(self) -> dict[str, type[T]]:
+    def _members(self) -> list[type[T]]:
         family = [self._root]
         for member in family:
             family.extend(member.__subclasses__())
-        return {vars(member)["name"]: member for member in family if "name" in vars(member)}
+        return [member for member in family if "name" in vars(member)]
+
+    def _classes(self) -> dict[str, type[T]]:
+        return {vars(member)["name"]: member for member in self._members()}

@@ -1,5 +1,6 @@
 """The `hedgerow` command. Each command loads what it needs as it runs, so that help and errors are quick."""
 
+import gc
 import logging
 import os
 import signal
@@ -32,6 +33,11 @@ def main() -> None:
     except HedgerowError as error:
         complain(error)
         sys.exit(2 if isinstance(error, SettingError) else 1)
+    except MemoryError as error:
+        complain(f"this machine has too little memory for the data, the model or the nodes. {error}")
+        sys.exit(1)
+    finally:
+        gc.freeze()  # or Python would search every loaded module for garbage as it exits
 
 
 def _terminate(*_: object) -> None:

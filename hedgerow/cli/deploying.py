@@ -68,10 +68,13 @@ def server(folder: KitFolder, out: Out = None, data: Data = None, changes: Chang
 def client(folder: KitFolder, data: Data = None, changes: Changes = None) -> None:
     """Be one of a federation's clients. It reconnects by itself."""
     with as_a_service():
-        from hedgerow.client.loop import run_client
         from hedgerow.kits import Kit
 
-        run_client(Kit.load(folder, "client", parse_changes(changes), data))
+        kit = Kit.load(folder, "client", parse_changes(changes), data)
+
+        from hedgerow.client.loop import run_client
+
+        run_client(kit)
 
 
 @app.command()

@@ -53,6 +53,7 @@ def run(
     from hedgerow.scenario import load
 
     loaded = load(scenario, parse_changes(changes))
+    loaded.data.check_present()
 
     from hedgerow.experiments import launch
 

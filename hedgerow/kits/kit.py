@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import tomli_w
 
@@ -13,12 +13,13 @@ from hedgerow.files import write_atomically
 from hedgerow.names import node_index
 from hedgerow.network.certificates import Credentials
 from hedgerow.network.roster import Roster
-from hedgerow.options import Options
+from hedgerow.options import Options, blaming
 from hedgerow.scenario import Scenario
 from hedgerow.scenario.schema import Attack
 
 FORMAT = 1
 MANIFEST, SCENARIO, ROSTER = "kit.toml", "scenario.toml", "roster.json"
+AGAIN = "the file is damaged or is another kit's, so copy the kit again"
 
 Role = Literal["server", "client", "peer"]
 
@@ -55,20 +56,15 @@ class Kit:
             raise SettingError(
                 f"{folder} is not a kit: it has no {MANIFEST}. `hedgerow provision` makes kits"
             )
-        table = scenarios.read(folder / MANIFEST)
-        if (version := table.get("format")) != FORMAT:
-            raise SettingError(
-                f"{folder} has format {version}, and this release reads {FORMAT}; upgrade Hedgerow"
-            )
-        try:
-            manifest = Manifest.parse(table)
-        except SettingError as error:
-            raise SettingError(f"{folder / MANIFEST}: {error}") from None
-        if role not in (None, manifest.role):
-            raise SettingError(
-                f"{folder} is a {manifest.role}'s kit; start it with `hedgerow {manifest.role}`"
-            )
-        scenario = scenarios.load(folder / SCENARIO, changes)
+        stated = scenarios.read(folder / MANIFEST)
+        own = _role(stated, folder / MANIFEST)
+        if role not in (None, own):
+            raise SettingError(f"{folder} is a {own}'s kit; start it with `hedgerow {own}`")
+        scenario = read_scenario(folder, own, changes)  # first, since its extensions may define the attack
+        if scenario.federation.has_peers != (own == "peer"):
+            raise SettingError(f"{folder / SCENARIO} is {scenario.federation.mode}, and so not a {own}'s")
+        with blaming(folder / MANIFEST):
+            manifest = Manifest.parse(stated)
         if data is not None:
             scenario = scenario.model_copy(update={"data": scenario.data.located(data)})
         return cls(folder, manifest, scenario)
@@ -88,3 +84,22 @@ class Kit:
 
     def roster(self) -> Roster:
         return Roster(self.folder / ROSTER)
+
+
+def read_scenario(folder: Path, role: Role, changes: Mapping[str, Any] | None = None) -> Scenario:
+    """Any section may be left out of a scenario, so one that was cut short or swapped would run unnoticed."""
+    table = scenarios.read(folder / SCENARIO)
+    with blaming(folder / SCENARIO):
+        for section in ("monitoring",) if role == "client" else ("monitoring", "defence"):
+            if section not in table:
+                raise SettingError(f"[{section}] is missing; {AGAIN}")
+        return scenarios.build(table, folder, changes)
+
+
+def _role(manifest: Mapping[str, Any], file: Path) -> Role:
+    if isinstance(version := manifest.get("format"), int) and version > FORMAT:
+        raise SettingError(f"{file} has format {version}, and this release reads {FORMAT}; upgrade Hedgerow")
+    role: Any = manifest.get("role")
+    if version != FORMAT or role not in get_args(Role) or not (role == "client" or manifest.get("secret")):
+        raise SettingError(f"{file} lacks its format, role or secret; {AGAIN}")
+    return role

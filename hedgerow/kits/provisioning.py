@@ -1,6 +1,5 @@
 """The operator's set of kits, with the authority that issued them."""
 
-import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +10,13 @@ from hedgerow import addresses
 from hedgerow import scenario as scenarios
 from hedgerow.errors import SettingError
 from hedgerow.files import write_atomically
-from hedgerow.kits.kit import ROSTER, SCENARIO, Kit, Manifest
+from hedgerow.kits.kit import ROSTER, SCENARIO, Kit, Manifest, read_scenario
 from hedgerow.kits.targets import monitoring_of, write_targets
 from hedgerow.names import SERVER, node_index, node_name
 from hedgerow.network.certificates import Authority, Credentials
 from hedgerow.network.roster import Roster
 from hedgerow.options import unknown
+from hedgerow.paths import expanded
 from hedgerow.scenario import Scenario
 from hedgerow.tasks.settings import is_function
 
@@ -37,7 +37,8 @@ class KitSet:
                 f"{folder} is not empty; choose a new folder, or change it with `hedgerow kits`"
             )
         Authority.create().save(folder / AUTHORITY)
-        write_atomically(folder / AUTHORITY / SCENARIO, scenarios.dump(scenario).encode())
+        whole = _with_own_code(scenario, folder / AUTHORITY)
+        write_atomically(folder / AUTHORITY / SCENARIO, scenarios.dump(whole).encode())
         kits = cls(folder, scenario)
         if scenario.federation.has_peers:
             nodes = [kits._peer(node, secret) for node in scenario.graph.members]
@@ -53,7 +54,7 @@ class KitSet:
     def load(cls, folder: Path) -> Self:
         if not (folder / AUTHORITY).is_dir():
             raise SettingError(f"{folder} has no {AUTHORITY}; give the folder that `hedgerow provision` made")
-        return cls(folder, scenarios.load(folder / AUTHORITY / SCENARIO))
+        return cls(folder, read_scenario(folder / AUTHORITY, "server"))
 
     def add(self) -> str:
         """Make a kit for one more node, and return its name."""
@@ -115,9 +116,8 @@ class KitSet:
             tapped=any(attack.omniscient for attack in full.attack),
         )
         monitoring = monitoring_of(full, node_name(node))
-        part = full.model_copy(
-            update={"federation": federation, "monitoring": monitoring, "defence": None, "attack": ()}
-        )
+        hidden = {"defence": None, "attack": (), "extensions": full.extensions if own else None}
+        part = full.model_copy(update={"federation": federation, "monitoring": monitoring, **hidden})
         return self._write(node_name(node), manifest, part)
 
     def _peer(self, node: int, secret: str | None) -> Credentials:
@@ -146,12 +146,18 @@ def _with_own_code(scenario: Scenario, folder: Path) -> Scenario:
     data, model = scenario.data, scenario.model
     for name, home in ((data.name, data.code), (data.test, data.code), (model.name, model.code)):
         if isinstance(name, str) and home and is_function(name):
-            module = Path(home).expanduser() / name.split(":")[0].split(".")[0]
+            module = expanded(home) / name.split(":")[0].split(".")[0]
             if module.with_suffix(".py").is_file():
-                shutil.copy(module.with_suffix(".py"), folder)
+                write_atomically(folder / f"{module.name}.py", module.with_suffix(".py").read_bytes())
             for source in module.rglob("*.py"):
                 write_atomically(folder / source.relative_to(module.parent), source.read_bytes())
-    unanchored = {"code": None}
+    extensions = [expanded(file) for file in scenario.extensions or ()]
+    for file in extensions:
+        write_atomically(folder / file.name, file.read_bytes())
     return scenario.model_copy(
-        update={"data": data.model_copy(update=unanchored), "model": model.model_copy(update=unanchored)}
+        update={
+            "data": data.model_copy(update={"code": None}),
+            "model": model.model_copy(update={"code": None}),
+            "extensions": tuple(file.name for file in extensions) or None,
+        }
     )

@@ -1,5 +1,7 @@
 """Scenarios as TOML, and changes to them by dotted key."""
 
+import filecmp
+import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,11 +13,16 @@ import tomli_w
 
 from hedgerow import attacks, rules
 from hedgerow.errors import SettingError
-from hedgerow.options import kebab
+from hedgerow.options import Options, blaming, kebab
+from hedgerow.paths import Place, expanded
 from hedgerow.registry import Registry
 from hedgerow.scenario.schema import Scenario
+from hedgerow.tasks.functions import module_in
 
 Table = dict[str, Any]
+
+LONGEST, DEEPEST = 16_000_000, 16
+TOO_DEEP = f"tables and lists are nested more than {DEEPEST} deep"
 
 _CHOOSERS: dict[tuple[str, str], Registry[Any]] = {
     ("defence", "rule"): rules.RULES,
@@ -25,23 +32,71 @@ _CHOOSERS: dict[tuple[str, str], Registry[Any]] = {
 
 def read(path: Path) -> Table:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LONGEST + 1)
     except OSError as error:
         raise SettingError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    with blaming(path):
+        return parse(text)
+
+
+def parse(text: str) -> Table:
+    """The table in TOML `text`, which is of a size and depth that the rest of the program can take."""
+    if len(text) > LONGEST:
+        raise SettingError(f"this is too long for settings, which have at most {LONGEST:,} characters")
+    # tomllib takes time and memory in the square of a dotted key's length.
+    if any(line.partition("=")[0].count(".") > 1_000 for line in text.splitlines()):
+        raise SettingError(TOO_DEEP)
+    try:
+        table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise SettingError(f"{path} is not valid TOML: {error}") from None
+        raise SettingError(f"this is not valid TOML: {error}") from None
+    _check_values(table, 0)
+    return table
+
+
+def _check_values(value: object, depth: int) -> None:
+    if depth > DEEPEST:
+        raise SettingError(TOO_DEEP)
+    if isinstance(value, int) and value.bit_length() > 63:
+        raise SettingError("a whole number is too large: TOML's have 64 bits")
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            _check_values(part, depth + 1)
 
 
 def load(path: Path | str, changes: Mapping[str, Any] | None = None) -> Scenario:
     """The scenario in the file at `path`, after `changes`. Its relative paths start at the file's folder."""
-    path = Path(path)
-    table = override(read(path), changes or {})
-    try:
-        return Scenario.parse(table).anchored(path.parent)
-    except SettingError as error:
-        raise SettingError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
+    table = read(path := Path(path))
+    with blaming(path):
+        return build(table, path.parent, changes)
+
+
+def build(table: Mapping[str, Any], folder: Path, changes: Mapping[str, Any] | None = None) -> Scenario:
+    """The scenario in `table`, after `changes`, with paths that start at `folder`.
+
+    This runs its extensions. `Scenario.parse` never does, so that the console can check what a browser sends.
+    """
+    changes = changes or {}
+    if files := changes.get("extensions", table.get("extensions")):
+        for file in _Extended.parse({"extensions": files}).extensions:
+            with blaming("extensions"):
+                _extend(folder / expanded(file))
+    return Scenario.parse(override(table, changes)).anchored(folder)
+
+
+class _Extended(Options):
+    extensions: tuple[Place, ...]
+
+
+def _extend(file: Path) -> None:
+    if file.suffix != ".py" or not file.is_file() or "." in file.stem:
+        raise SettingError(f"{file} is not a Python module")
+    found = getattr(module_in(file.parent, file.stem), "__file__", None)
+    if not (found and filecmp.cmp(found, file, shallow=False)):  # kits hold copies
+        raise SettingError(f"another module is called {file.stem}; rename {file}")
 
 
 def dump(scenario: Scenario) -> str:
@@ -53,8 +108,10 @@ def parse_change(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals):
         raise SettingError(f"{text!r} is not KEY=VALUE, such as defence.rule=median")
-    with suppress(tomllib.TOMLDecodeError):
-        return key, tomllib.loads(f"value = {value}")["value"]
+    if key.count(".") > DEEPEST:
+        raise SettingError(TOO_DEEP)
+    with suppress(SettingError):
+        return key, parse(f"value = {value}")["value"]
     return key, value or None
 
 
@@ -95,7 +152,7 @@ def _order(key: str) -> tuple[bool, bool]:
 def _holder(table: Table, parents: list[str], key: str) -> Table:
     holder: Any = table
     if parents[:1] == ["attack"] and isinstance(listed := table.setdefault("attack", []), list):
-        numbered = parents[1:2] and parents[1].isdecimal()
+        numbered = parents[1:2] and re.fullmatch("[0-9]{1,9}", parents[1])
         if not numbered and len(listed) > 1:
             raise SettingError(f"{key}: there are {len(listed)} attacks; say which, as in attack.0.nodes")
         index = int(parents[1]) if numbered else 0

@@ -1,17 +1,15 @@
 """The whole scenario, and the checks that span its sections."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     Field,
-    NonNegativeInt,
     PlainSerializer,
     PlainValidator,
-    PositiveInt,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -19,7 +17,8 @@ from pydantic import (
 
 from hedgerow import attacks, rules
 from hedgerow.errors import PreconditionError, SettingError
-from hedgerow.options import Options
+from hedgerow.options import Options, blaming
+from hedgerow.paths import Place, anchor
 from hedgerow.registry import Registry
 from hedgerow.scenario import peers
 from hedgerow.scenario.sections import Evaluation, Federation, Monitoring, Network
@@ -65,14 +64,16 @@ class Scenario(Options):
     """Shown in reports."""
     description: str = ""
     """Shown in reports."""
-    seed: NonNegativeInt = 0
+    seed: int = Field(0, ge=0, lt=2**63)
     """Decides the partition, the first model, the batches and who attacks."""
-    rounds: PositiveInt = 10
+    rounds: int = Field(10, gt=0, le=10**9)
     """The number of training rounds."""
-    device: str = Field("cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$")
+    device: str = Field("cpu", pattern=r"^(cpu|cuda(:[0-9]{1,2})?)$")
     """Where models train and are scored: cpu, cuda or cuda:N."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """CPU threads for each client's training. By default 1 under `run`, and every core from a kit."""
+    extensions: tuple[Place, ...] | None = None
+    """Python files that define rules, pre-aggregators or attacks of your own."""
     federation: Federation = Field(default_factory=Federation)
     data: DataSettings = Field(default_factory=DataSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
@@ -103,7 +104,7 @@ class Scenario(Options):
             ("monitoring.nodes", self.monitoring.nodes),
             ("network.peers", self.network.peers),
         ):
-            with _blaming(key):
+            with blaming(key):
                 for name in names:
                     self.federation.index(name)
         if self.evaluation.by == "clients" and isinstance(self.data.test, str) and NODE not in self.data.test:
@@ -111,13 +112,13 @@ class Scenario(Options):
                 "evaluation.by: with one data.test for all, the nodes hold nothing out, and would score their"
                 f' training data; set by = "server", or put {NODE} in data.test'
             )
-        with _blaming("data"):
+        with blaming("data"):
             self.data.check(nodes)
         if self.federation.has_peers:
             peers.check(self)
         else:
             self._check_centralized()
-        with _blaming("attack"):
+        with blaming("attack"):
             _ = self.attackers
         return self
 
@@ -132,7 +133,7 @@ class Scenario(Options):
                 raise SettingError(f'{what} is for peers, and needs federation.mode = "decentralized"')
         if "root" in self.defence.needs and not self.root_samples:
             raise SettingError(f"federation.root-samples: {self.defence.name} needs at least 1")
-        with _blaming("defence"):
+        with blaming("defence"):
             self.defence.check(self.federation.per_round)
 
     @cached_property
@@ -140,7 +141,7 @@ class Scenario(Options):
         """The peers and their links."""
         from hedgerow.topology.graph import Graph
 
-        with _blaming("federation"):
+        with blaming("federation"):
             return Graph(self.federation, self.seed)
 
     @cached_property
@@ -182,14 +183,7 @@ class Scenario(Options):
 
     def anchored(self, folder: Path) -> Self:
         """The scenario with its relative paths and `module:function` names looked up from `folder`."""
-        return self.model_copy(
-            update={"data": self.data.anchored(folder), "model": self.model.anchored(folder)}
-        )
-
-
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except SettingError as error:
-        raise SettingError(f"{key}: {error}") from None
+        with blaming("data"):
+            changes = {"data": self.data.anchored(folder), "model": self.model.anchored(folder)}
+        extensions = tuple(anchor(file, folder) for file in self.extensions or ()) or None
+        return self.model_copy(update={**changes, "extensions": extensions})

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hedgerow.addresses import Address, Host
 from hedgerow.names import node_name
@@ -11,6 +11,7 @@ from hedgerow.topology import Topology
 
 FIRST_PEER_PORT = 9200
 SERVER_METRICS, NODE_METRICS = "127.0.0.1:9464", "127.0.0.1:9465"
+LONGEST_WAIT = 1e9  # seconds; ten times as many overflow a thread's timeout
 
 
 class Federation(Topology):
@@ -48,15 +49,15 @@ class Network(Options):
     """What a server or peer binds. By default its port on every interface, or on loopback if it is local."""
     names: tuple[Host, ...] = ()
     """Other DNS names and IP addresses by which the server may be reached."""
-    deadline: PositiveFloat = 600.0
+    deadline: float = Field(600.0, gt=0, le=LONGEST_WAIT)
     """The seconds that a round waits for replies."""
     quorum: PositiveInt | None = None
     """The fewest nodes to go on with. By default a majority, or more if the rule needs them. For a peer, \
 the fewest others that it must hear from: by default a majority of its neighbourhood, or 1 under a rule for \
 peers."""
-    gather: NonNegativeFloat = 30.0
+    gather: float = Field(30.0, ge=0, le=LONGEST_WAIT)
     """Once it has a quorum, the seconds that a starting server waits for the other nodes."""
-    patience: PositiveFloat = 600.0
+    patience: float = Field(600.0, gt=0, le=LONGEST_WAIT)
     """The seconds that a server waits for a quorum, or a client for its server, before it gives up."""
 
     def peer(self, node: int) -> str:

@@ -5,9 +5,22 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from hedgerow.errors import SettingError
+from hedgerow.paths import expanded
+
+
+def module_in(folder: Path, name: str) -> ModuleType:
+    """The module `name`, looked for in `folder` and then wherever Python looks."""
+    where = str(folder.absolute())
+    if where not in sys.path:
+        sys.path.insert(0, where)  # and there it stays: the module may import its neighbours later
+    try:
+        return import_module(name)
+    except (ImportError, SyntaxError) as error:
+        raise SettingError(f"cannot import {name} from {where} or the installed packages: {error}") from error
 
 
 class Function:
@@ -16,15 +29,7 @@ class Function:
     def __init__(self, name: str, folder: str | None) -> None:
         self.name = name
         module, attribute = name.split(":")
-        where = str(Path(folder or "").expanduser().absolute())
-        if where not in sys.path:
-            sys.path.insert(0, where)  # and there it stays: the module may import its neighbours later
-        try:
-            found = import_module(module)
-        except ImportError as error:
-            raise SettingError(
-                f"cannot import {name} from {where} or the installed packages: {error}"
-            ) from error
+        found = module_in(expanded(folder or ""), module)
         if not callable(getattr(found, attribute, None)):
             raise SettingError(f"{getattr(found, '__file__', module)} has no function {attribute!r}")
         self._call: Callable[..., Any] = getattr(found, attribute)

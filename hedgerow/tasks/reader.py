@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.errors import SettingError
+from hedgerow.paths import expanded
 from hedgerow.tasks import sources
 from hedgerow.tasks.functions import Function
 from hedgerow.tasks.randomness import seeded
-from hedgerow.tasks.settings import NODE, DataSettings, is_function
+from hedgerow.tasks.settings import NODE, DataSettings, existing, is_function
 from hedgerow.tasks.sources.labels import find_classes
+from hedgerow.tasks.sources.pixels import common_scale
 from hedgerow.tasks.sources.split import Source, Split
 from hedgerow.tasks.sources.table import read_table
 
@@ -66,7 +68,7 @@ class Reader:
 
     @cached_property
     def described(self) -> DataSettings:
-        """The settings with classes, shape and a table's columns filled in from the data."""
+        """The settings with classes, shape, scale and a table's columns filled in from the data."""
         data = self.data
         is_table = sources.READERS.get(Path(data.name).suffix.lower()) is read_table
         shape = data.shape or (data.features and (len(data.features),))
@@ -94,8 +96,13 @@ class Reader:
 
     def _describe(self, first: Source, others: list[Split]) -> DataSettings:
         splits = [split for split in (first.train, first.test, *others) if split is not None]
-        found = {"classes": self.data.classes or find_classes(splits), "features": first.features}
-        return self.data.model_copy(update=found | {"shape": self.data.shape or first.train.x.shape[1:]})
+        found = {
+            "classes": self.data.classes or find_classes(splits),
+            "shape": self.data.shape or first.train.x.shape[1:],
+            "features": first.features,
+            "pixels": self.data.pixels or common_scale(splits),
+        }
+        return self.data.model_copy(update=found)
 
     def _test(self, data: DataSettings, node: int = 0) -> Split:
         source = self._read(data, node, test=True)
@@ -104,7 +111,7 @@ class Reader:
     def _read(self, data: DataSettings, node: int, test: bool = False) -> Source:
         name = str(data.test) if test else data.name
         if not is_function(name):
-            return sources.read_path(Path(name.replace(NODE, str(node))).expanduser(), data)
+            return sources.read_path(existing(name.replace(NODE, str(node))), data)
         returned = self._call(Function(name, data.code), node) if test else self.returned(node)
         if is_client(returned):
             raise SettingError(f"{name} returns a whole client, whose data cannot be seen from outside")
@@ -112,7 +119,7 @@ class Reader:
             return sources.read_objects(returned, name)
 
     def _call(self, function: Function, node: int) -> Any:
-        root = Path(self.data.root).expanduser()
+        root = expanded(self.data.root)
         call = partial(function, node=node, nodes=self.nodes, seed=self.seed, root=root)
         if "torch" not in sys.modules:  # a client that does without torch must not load it
             returned = call()

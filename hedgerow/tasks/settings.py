@@ -1,17 +1,26 @@
 """The scenario's [data], [model] and [training] sections. Nothing here loads torch or reads data."""
 
+import os
 import re
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from hedgerow.errors import SettingError
 from hedgerow.layout import Exchange
 from hedgerow.options import Options, kebab, unknown
+from hedgerow.paths import Place, anchor, expanded
 
 Optimizer = Literal["sgd", "adam"]
+Pixels = Literal["0-255", "0-1", "raw"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0, le=1e9)]  # float32 arithmetic must hold it
+
+MOST_CLASSES, MOST_INPUTS, MOST_PARAMETERS = 5_000, 10**7, 10**9
 
 #: The named data sets, each with its number of classes and of training samples.
 DATA_SETS = {
@@ -39,12 +48,15 @@ NODE = "{node}"
 
 def is_function(name: str) -> bool:
     """Whether `name` reads as `module:function`."""
-    return re.fullmatch(r"[\w.]+:\w+", name) is not None
+    return re.fullmatch(r"\w+(\.\w+)*:\w+", name) is not None
 
 
-def _anchor(path: str, base: Path | str) -> str:
-    """`path` as seen from `base`. One under `~` stays so, to mean the home of whichever machine reads it."""
-    return path if path.startswith("~") else str(Path(base).absolute() / path)
+def check_widths(widths: Sequence[int]) -> None:
+    """Refuse dense layers that are too large to build."""
+    if (count := sum(map(prod, pairwise(widths)))) > MOST_PARAMETERS:
+        raise SettingError(
+            f"layers of {list(widths)!r:.60} have {count:,} weights, and the limit is {MOST_PARAMETERS:,}"
+        )
 
 
 def _refuse_unused(options: Options, applies: dict[str, tuple[bool, str]]) -> None:
@@ -56,16 +68,16 @@ def _refuse_unused(options: Options, applies: dict[str, tuple[bool, str]]) -> No
 class DataSettings(Options):
     """Where the data comes from, and how it is spread over the nodes."""
 
-    name: str = Field("digits", min_length=1)
+    name: Place = Field("digits", min_length=1)
     """A named data set, an image folder, a .npz or .csv file, or module:function. With {node} in a path, \
 each node reads its own."""
-    root: str = "~/data"
+    root: Place = "~/data"
     """The folder that holds the named data sets."""
     partition: Literal["iid", "skew", "dirichlet", "natural"] = "iid"
     """How one source is split among the nodes."""
     q: float = Field(0.5, ge=0, le=1)
     """Under skew, the chance that a sample goes to its own class's group of nodes; 1/classes is IID."""
-    alpha: PositiveFloat = 0.9
+    alpha: Positive = 0.9
     """Under dirichlet, the concentration: the smaller, the more uneven."""
     group: str | None = None
     """The column or array that says whose each sample is, for the natural partition."""
@@ -75,19 +87,21 @@ each node reads its own."""
     """The input columns of a CSV file, in order. By default all but the label and the group."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV file, needed only where its numbers leave that in doubt."""
-    test: bool | str = True
+    test: bool | Place = True
     """The server's test set: a path or module:function, true for the data's own, false for none."""
     holdout: Fraction = 0.2
     """The share kept back for testing where the data has no test set."""
-    classes: Annotated[int, Field(ge=2)] | Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    classes: int | tuple[str, ...] | None = None
     """The class names in order, or their number if labels count from 0. By default, read from the data."""
-    shape: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
+    shape: tuple[PositiveInt, ...] | None = Field(None, min_length=1, max_length=8)
     """One sample's shape before pooling, channels first. Images in a folder are resized to it."""
+    pixels: Pixels | None = None
+    """The scale of your own images; "raw" takes their values as they are. By default, read from the data."""
     pool: PositiveInt = 1
     """Shrinks images by averaging squares of this side."""
     own: bool = False
     """Whether `name` is the reading node's own data, to be used whole."""
-    code: str | None = None
+    code: Place | None = None
     """The folder in which module:function is looked for first. By default the scenario's."""
 
     @field_validator("classes", mode="before")
@@ -97,6 +111,10 @@ each node reads its own."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
+        if self.num_classes is not None and not 2 <= self.num_classes <= MOST_CLASSES:
+            raise SettingError(f"classes: a task has 2 to {MOST_CLASSES:,}, not {self.num_classes:,}")
+        if prod(self.shape or ()) > MOST_INPUTS:
+            raise SettingError(f"shape: a sample has at most {MOST_INPUTS:,} values")
         if isinstance(self.classes, tuple) and len(set(self.classes)) < len(self.classes):
             raise SettingError("classes names one class twice")
         if self.named and self.num_classes != DATA_SETS[self.name][0]:
@@ -110,7 +128,7 @@ each node reads its own."""
                 "q": (self.partition == "skew", 'partition = "skew"'),
                 "alpha": (self.partition == "dirichlet", 'partition = "dirichlet"'),
                 "partition": (not self.per_node, "one source to split, but each node has its own data"),
-                **dict.fromkeys(("group", "label", "features", "decimal", "own"), mine),
+                **dict.fromkeys(("group", "label", "features", "decimal", "pixels", "own"), mine),
             },
         )
         if self.partition == "natural" and self.group is None and self.name != "femnist":
@@ -138,23 +156,29 @@ each node reads its own."""
 
     def check(self, nodes: int) -> None:
         """Refuse what can never work for `nodes` nodes."""
-        if re.fullmatch(r"[\w-]+", self.name) and not self.named and not Path(self.name).exists():
-            raise unknown("data set", self.name, DATA_SETS)
         if self.named and nodes > (samples := DATA_SETS[self.name][1]):
             raise SettingError(f"{self.name} has at most {samples:,} training samples for {nodes:,} nodes")
         if self.partition == "skew" and nodes < (self.num_classes or 0):
             raise too_few_for_skew(nodes, self.num_classes or 0)
 
+    def check_present(self) -> None:
+        """Refuse a path that this machine lacks, sooner than reading it would."""
+        for name in (not self.named and self.name, self.test):
+            if isinstance(name, str) and not (is_function(name) or NODE in name):
+                existing(name)
+
     def anchored(self, base: Path | str) -> Self:
         """These settings with relative paths, and module:function, looked up from the folder `base`."""
-        changes = {"root": _anchor(self.root, base)}
+        if re.fullmatch(r"[\w-]+", self.name) and not self.named and not Path(base, self.name).exists():
+            raise unknown("data set", self.name, DATA_SETS)
+        changes = {"root": anchor(self.root, base)}
         for key, name in (("name", self.name), ("test", self.test)):
             if isinstance(name, bool) or name in DATA_SETS:
                 continue
             if is_function(name):
-                changes["code"] = _anchor(self.code or "", base)
-            elif not re.fullmatch(r"[\w-]+", name) or Path(base, name).exists():
-                changes[key] = _anchor(name, base)  # any other bare word is left for `check` to explain
+                changes["code"] = anchor(self.code or "", base)
+            else:
+                changes[key] = anchor(name, base)
         return self.model_copy(update=changes)
 
     def located(self, path: Path | str) -> Self:
@@ -162,7 +186,7 @@ each node reads its own."""
 
         For a named set, `path` is the root; a scenario's module:function is handed it as `root`.
         """
-        place = _anchor(str(path), Path.cwd())
+        place = anchor(str(path), Path.cwd())
         if self.named:
             return self.model_copy(update={"root": place})
         table = self.model_dump(by_alias=False, exclude={"partition", "q", "alpha"}) | {"own": True}
@@ -173,6 +197,12 @@ each node reads its own."""
         if self.test is True and not self.per_node and not is_function(self.name):
             table["holdout"] = 0  # the server tests on its own copy of the scenario's data
         return self.parse(table)
+
+
+def existing(name: str) -> Path:
+    if not os.path.exists(path := expanded(name)):  # noqa: PTH110 (`Path.exists` raises in a closed folder)
+        raise SettingError(f"there is no data at {path}")
+    return path
 
 
 def too_few_for_skew(nodes: int, classes: int) -> SettingError:
@@ -187,9 +217,9 @@ class ModelSettings(Options):
 
     name: str = "mlp"
     """mlp, fcn, cnn, convnet, resnet14, a torchvision classifier such as resnet18, or module:function."""
-    hidden: tuple[PositiveInt, ...] | None = None
+    hidden: tuple[Annotated[int, Field(ge=1, le=10**6)], ...] | None = Field(None, max_length=1_000)
     """The widths of the hidden layers of mlp (by default 256, 128) or fcn (512)."""
-    code: str | None = None
+    code: Place | None = None
     """The folder in which module:function is looked for first. By default the scenario's."""
 
     @model_validator(mode="after")
@@ -197,13 +227,14 @@ class ModelSettings(Options):
         if not (self.name in MODELS or is_function(self.name) or TORCHVISION.match(self.name)):
             raise unknown("model", self.name, (*MODELS, "resnet18", "mobilenet_v3_small", "module:function"))
         _refuse_unused(self, {"hidden": (self.name in ("mlp", "fcn"), "the model mlp or fcn")})
+        check_widths(self.hidden or ())
         return self
 
     def anchored(self, base: Path | str) -> Self:
         """These settings with module:function looked up from the folder `base`."""
         if not is_function(self.name):
             return self
-        return self.model_copy(update={"code": _anchor(self.code or "", base)})
+        return self.model_copy(update={"code": anchor(self.code or "", base)})
 
 
 class TrainingSettings(Options):
@@ -213,11 +244,11 @@ class TrainingSettings(Options):
     """What clients send: weights after local training, or the gradient of one minibatch."""
     optimizer: Optimizer = "sgd"
     """The client's optimiser under weights, the server's under gradients."""
-    learning_rate: PositiveFloat | None = None
+    learning_rate: Positive | None = None
     """The optimiser's rate. By default 0.1 for sgd and 0.001 for adam."""
     momentum: Fraction = 0.0
     """The momentum of sgd."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: float = Field(0.0, ge=0, le=1e9)
     """The L2 penalty that the optimiser adds to each gradient."""
     batch_size: PositiveInt | Literal["all"] | None = None
     """Samples in a minibatch, or "all". By default 32; under weights, down to 8 on a small node."""
@@ -227,7 +258,7 @@ class TrainingSettings(Options):
     """Each client sends this moving average of its updates."""
     server_optimizer: Optimizer = "sgd"
     """Applies the aggregate under weights."""
-    server_learning_rate: PositiveFloat | None = None
+    server_learning_rate: Positive | None = None
     """The server optimiser's rate. By default 1 for sgd and 0.01 for adam."""
     server_momentum: Fraction = 0.0
     """The momentum of the server's sgd."""

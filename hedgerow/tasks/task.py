@@ -16,6 +16,7 @@ from hedgerow.tasks.randomness import seeded
 from hedgerow.tasks.reader import Reader, is_client
 from hedgerow.tasks.settings import NODE, DataSettings, ModelSettings, is_function
 from hedgerow.tasks.sources.labels import encode
+from hedgerow.tasks.sources.pixels import scaled
 from hedgerow.tasks.sources.split import Source, Split
 
 if TYPE_CHECKING:
@@ -185,13 +186,12 @@ class Task:
 
         from hedgerow.tasks.samples import Samples
 
-        x, shape = part.split.x[part.rows], self._reader.described.shape or ()
-        if x.shape[1:] != shape:
-            if prod(x.shape[1:]) != prod(shape) or (x.ndim > 2 and len(shape) > 1 and x.ndim > len(shape)):
-                raise SettingError(
-                    f"a sample of {part.split.origin} is {x.shape[1:]}, but the task's are {shape}"
-                )
-            x = x.reshape(-1, *shape)
+        agreed = self._reader.described
+        found, shape = part.split.x.shape[1:], agreed.shape or ()
+        sides = [[side for side in each if side > 1] for each in (found, shape)]
+        if prod(found) != prod(shape) or (min(map(len, sides)) > 1 and sides[0] != sides[1]):
+            raise SettingError(f"a sample of {part.split.origin} is {found}, but the task's are {shape}")
+        x = scaled(part.split.x[part.rows], part.split, agreed.pixels).reshape(len(part.rows), *shape)
         samples = Samples(np.ascontiguousarray(x), part.y[part.rows], len(self.classes), part.rows)
         if self.shape != shape:
             samples.x = avg_pool2d(samples.x, self.data.pool)

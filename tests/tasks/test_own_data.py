@@ -235,7 +235,7 @@ def test_a_function_gives_a_whole_client(tmp_path, module):
 @pytest.mark.parametrize(
     ("name", "code", "message"),
     [
-        ("yours:load", "", "cannot import yours:load"),
+        ("yours:load", "", "cannot import yours from"),
         ("mine:load", "", "has no function 'load'"),
         ("mine:load", "def load(path): ...", "'path'; it may ask for node, nodes, seed, root"),
         ("mine:load", "def load(): ...", "returned NoneType"),

@@ -7,6 +7,8 @@ from math import prod
 import torch
 from torch import Tensor, nn
 
+from hedgerow.tasks.settings import check_widths
+
 Shape = tuple[int, ...]
 
 WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -71,6 +73,7 @@ def _normed(before: int, after: int, kernel: int, stride: int) -> tuple[nn.Modul
 
 
 def _dense_layers(*widths: int) -> list[nn.Module]:
+    check_widths(widths)
     layers: list[nn.Module] = []
     for before, after in pairwise(widths[:-1]):
         layers += [_lecun(Linear(before, after)), nn.ReLU()]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.errors import SettingError
+from hedgerow.paths import expanded
 from hedgerow.tasks.settings import DataSettings
 from hedgerow.tasks.sources import idx
 from hedgerow.tasks.sources.ch_mnist import ch_mnist
@@ -21,7 +22,7 @@ READERS = {".npz": read_npz, ".csv": read_table, ".tsv": read_table, ".txt": rea
 
 
 def read_named(data: DataSettings) -> Source:
-    root = Path(data.root).expanduser()
+    root = expanded(data.root)
     if data.name.startswith("emnist"):
         return idx.emnist(root, data.name.partition("-")[2] or "balanced")
     if data.name == "ch-mnist":
@@ -34,8 +35,13 @@ def read_named(data: DataSettings) -> Source:
 
 def read_path(path: Path, data: DataSettings) -> Source:
     """A file, an image folder, or a folder that holds one of those as `train` and perhaps as `test`."""
-    if not path.exists():
-        raise SettingError(f"there is no data at {path}")
+    try:
+        return _read_path(path, data)
+    except OSError as error:
+        raise SettingError(f"cannot read {error.filename or path}: {error.strerror}") from None
+
+
+def _read_path(path: Path, data: DataSettings) -> Source:
     if not path.is_dir():
         if path.suffix.lower() not in READERS:
             raise SettingError(f"cannot read {path}: data is an image folder, a .npz file or a .csv file")

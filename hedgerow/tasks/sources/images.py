@@ -25,7 +25,8 @@ def read_images(folder: Path, shape: tuple[int, ...] | None) -> Split:
     if len(wanted) != 3 or wanted[0] not in (1, 3):
         raise SettingError(f"data.shape for images is [1 or 3, height, width], not {list(wanted)}")
     labels = np.repeat(list(by_class), [len(own) for own in by_class.values()])
-    return Split(Lazy(len(files), lambda row: _decode(files[row], wanted)), labels, str(folder))
+    x = Lazy(len(files), lambda row: _decode(files[row], wanted))
+    return Split(x, labels, str(folder), pixels="0-255")
 
 
 def _visible(names: list[str]) -> list[str]:

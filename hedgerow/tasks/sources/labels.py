@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow.errors import SettingError
+from hedgerow.tasks.settings import MOST_CLASSES
 from hedgerow.tasks.sources.split import Split
 
-FEW_CLASSES, MOST_CLASSES = 20, 5_000
+FEW_CLASSES = 20
 
 
+@lru_cache(4_096)
 def fold(text: str) -> str:
     """`text` without the differences that typing brings: case, spacing, and 01 or 1.0 for 1."""
     text = " ".join(normalize("NFKC", text).casefold().split())
@@ -39,7 +42,7 @@ def find_classes(splits: Sequence[Split]) -> tuple[str, ...]:
             f"{splits[0].origin} has {len(names):,} different labels for {samples:,} samples, so they look "
             "like measurements, and every task is classification; check data.label, or set data.classes"
         )
-    if not all(re.fullmatch(r"-?\d+", name) for name in names):
+    if not all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
         return tuple(sorted(names))
     values = sorted(map(int, names))
     limit = MOST_CLASSES if splits[0].indexed else 2 * len(values)
@@ -72,4 +75,8 @@ def _written(split: Split) -> tuple[list[str], NDArray[np.intp]]:
     if values.dtype.kind == "f" and not (whole := np.isfinite(values) & (values == np.rint(values))).all():
         row = np.argmax(position == whole.argmin())
         raise SettingError(f"{split.where(row)}: the label {split.labels[row]} is not a class")
-    return [text.decode() if isinstance(text, bytes) else str(text) for text in values.tolist()], position
+    return [_text(value) for value in values.tolist()], position
+
+
+def _text(label: object) -> str:
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)

@@ -34,13 +34,14 @@ def number(cell: str, mark: str) -> float | None:
 
 
 def numbers(cells: Sequence[str], mark: str) -> Array:
-    """The values of a row, with NaN for a cell that is no number."""
-    joined = "\0".join(cells)
-    with np.errstate(over="ignore"):
-        if OTHER[mark] not in joined and "_" not in joined:
-            with suppress(ValueError):
-                return np.array(cells if mark == "." else joined.replace(",", ".").split("\0"), np.float32)
-        return np.array([number(cell, mark) for cell in cells], np.float32)
+    """The values of a column, with NaN for a cell that is no number."""
+    joined = "".join(cells)
+    if OTHER[mark] not in joined and "_" not in joined:
+        with suppress(ValueError):
+            plain = cells if mark == "." else [cell.replace(",", ".") for cell in cells]
+            return np.fromiter(map(float, plain), np.float32, len(cells))
+    values = {cell: number(cell, mark) for cell in set(cells)}
+    return np.array([values[cell] for cell in cells], np.float32)
 
 
 def marks(cell: str) -> str:

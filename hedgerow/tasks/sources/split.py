@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from hedgerow.layout import Array
+from hedgerow.tasks.settings import Pixels
 
 #: What the column or array of labels is called, unless the settings say.
 LABELS = ("label", "class", "target", "y")
@@ -42,24 +43,14 @@ class Split:
     lines: Sequence[int] | None = None
     names: tuple[str, ...] | None = None
     indexed: bool = False
+    pixels: Pixels | Literal["either"] | None = None
+    """The scale that a user's images show. Those of 0 and 1 alone could be on either."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def where(self, row: Any) -> str:
         return f"{self.origin}, " + (f"line {self.lines[row]}" if self.lines else f"sample {row}")
-
-
-def pixels(x: Array) -> Array:
-    """Images as bytes if their values are the whole numbers up to 255, and otherwise as they are."""
-    if (
-        x.dtype != np.uint8
-        and 1 < x.max() <= 255
-        and x.min() >= 0
-        and (x == (whole := x.astype(np.uint8))).all()
-    ):
-        return whole
-    return x
 
 
 @dataclass
