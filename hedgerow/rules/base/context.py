@@ -1,0 +1,39 @@
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hedgerow import seeds
+from hedgerow.layout import Array
+from hedgerow.rules.updates import Id
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a rule may know beside the updates."""
+
+    round: int = 1
+    rounds: int | None = None
+    """How many rounds the run has."""
+    seed: int = 0
+    """The rule's only source of randomness. Keep it from the clients."""
+    invalid: int = 0
+    """Replies that were screened out. Each lowers a stated f by one."""
+    counts: Sequence[float] | Mapping[Any, float] | Array | None = None
+    """Claimed example counts, in the order of the updates or by id."""
+    root: Any = None
+    """The server's own update."""
+    model: Any = None
+    """The flat weights that were sent."""
+    own: Id | None = None
+    """The id of the aggregating node's own row."""
+    mixing: Mapping[Any, float] | None = None
+    """For a peer, each neighbour's Metropolis weight, by id."""
+    laplacian: float | None = None
+    """For a peer, the largest eigenvalue of the graph's Laplacian."""
+    loss: Callable[[Array], float] | None = None
+    """For a peer, the loss on its own data of the model after an update."""
+
+    def generator(self, *purpose: int | str) -> np.random.Generator:
+        return seeds.generator(self.seed, self.round, *purpose)
