@@ -1,12 +1,15 @@
 """Algebra on n × n matrices, whose cost does not depend on the size of the model."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import numpy as np
 
 from hedgerow.layout import Array
 from hedgerow.rules.kernels import Floats, Indices, Mask
 from hedgerow.rules.kernels.threads import serial_blas
+
+FULL_SPECTRUM = 256
+"""Up to this many rows, finding every eigenvector takes no longer than iterating for the first."""
 
 
 def squared_distances(gram: Floats) -> Floats:
@@ -42,9 +45,22 @@ def recentred(gram: Floats, weights: Floats) -> Floats:
 def principal_scores(gram: Floats, count: int = 1) -> tuple[Floats, Floats]:
     """The `count` largest eigenvalues, and each row's coordinates (n, count) along their directions."""
     with serial_blas() if len(gram) > 16 else nullcontext():  # BLAS never splits work that small.
-        values, vectors = np.linalg.eigh(gram)
+        values, vectors = _eigenpairs(gram, count)
     values = np.maximum(values[: -count - 1 : -1], 0)
     return values, vectors[:, : -count - 1 : -1] * np.sqrt(values)
+
+
+def _eigenpairs(gram: Floats, count: int) -> tuple[Floats, Floats]:
+    """At least the `count` largest, in rising order."""
+    if len(gram) > FULL_SPECTRUM and (scale := gram.trace()) > 0:
+        from scipy.sparse.linalg import ArpackError, eigsh
+
+        with suppress(
+            ArpackError
+        ):  # Attackers can crowd the top of the spectrum, so that it does not settle.
+            values, vectors = eigsh(gram / scale, count, which="LA", maxiter=40, rng=0)
+            return values * scale, vectors
+    return np.linalg.eigh(gram)
 
 
 def lowest(scores: Floats, count: int) -> Indices:

@@ -3,19 +3,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from hedgerow.rules.algebra import lowest, mask, principal_scores, recentred
 from hedgerow.rules.base import Context, TolerantRule
-from hedgerow.rules.kernels import Floats, Indices
 from hedgerow.rules.updates import Outcome, Updates
-
-
-def dnc_scores(gram: Floats) -> Floats:
-    """Each row's squared offset from the mean along the top principal direction, from any Gram matrix."""
-    n = len(gram)
-    return principal_scores(recentred(gram, np.full(n, 1 / n)))[1][:, 0] ** 2
-
-
-def dnc_select(gram: Floats, drop: int) -> Indices:
-    """The rows left when the `drop` of highest score go."""
-    return lowest(dnc_scores(gram), max(len(gram) - drop, 0))
 
 
 class DnC(TolerantRule):
@@ -41,11 +29,12 @@ class DnC(TolerantRule):
     """The c in ⌊cf⌋, the number that each iteration drops."""
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
-        random = context.generator(self.name)
-        kept = np.ones(updates.n, bool)
+        n, random = updates.n, context.generator(self.name)
+        kept = np.ones(n, bool)
         for _ in range(self.iterations):
             sample = updates
             if updates.d > self.coordinates:
                 sample = updates.columns(np.sort(random.choice(updates.d, self.coordinates, replace=False)))
-            kept &= mask(dnc_select(sample.gram(), int(self.factor * f)), updates.n)
+            _, scores = principal_scores(recentred(sample.gram(), np.full(n, 1 / n)))
+            kept &= mask(lowest(scores[:, 0] ** 2, max(n - int(self.factor * f), 0)), n)
         return updates.mean(kept, "among the farthest out along the direction of greatest variance")

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, PrivateAttr
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
 from hedgerow.rules import contrastive
-from hedgerow.rules.algebra import lowest, principal_scores, product
+from hedgerow.rules.algebra import lowest, mask, principal_scores, product
 from hedgerow.rules.base import Context, Rule
 from hedgerow.rules.kernels import Indices, Mask
 from hedgerow.rules.kernels.threads import in_parallel, serial_blas
@@ -31,7 +31,7 @@ class Branch:
 
     def majority(self, features: Array, method: str) -> Mask:
         """Which rows lie in the larger of two clusters, given their values at `columns`."""
-        from scipy.cluster.hierarchy import linkage, to_tree
+        from scipy.cluster.hierarchy import leaves_list, linkage
 
         n = len(features)
         if n < 3 or (features == features[0]).all():
@@ -39,10 +39,12 @@ class Branch:
         with serial_blas():
             encoded = contrastive.encode(self.encoder, np.clip(features / self.scale, -1e100, 1e100))
         encoded -= encoded.mean(0)
-        root = to_tree(linkage(principal_scores(product(encoded, encoded.T), 2)[1], method))
-        if root.left.count == root.right.count:
-            return np.ones(n, bool)
-        return np.isin(np.arange(n), max(root.left, root.right, key=lambda node: node.count).pre_order())
+        tree = linkage(principal_scores(product(encoded, encoded.T), 2)[1], method)
+        # The last link joins the two clusters. Its first end is a row, or n plus an earlier link.
+        end = int(tree[-1, 0])
+        size = 1 if end < n else int(tree[end - n, 3])
+        first = mask(leaves_list(tree)[:size], n)
+        return np.ones(n, bool) if 2 * size == n else first if 2 * size > n else ~first
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from hedgerow.rules.updates import Outcome, Updates
 EPSILON = 1e-5
 LIMIT = 1e37
 """Histories stop growing here, so that they stay finite in single precision."""
+ABSENT = 2048
+"""How many clients are remembered beside those of this round. The longest silent are forgotten first."""
 
 
 class FoolsGold(Rule):
@@ -30,6 +32,7 @@ class FoolsGold(Rule):
     precondition = "attackers alike, honest clients unlike one another"
 
     _histories: dict[str, Native] = PrivateAttr(default_factory=dict)
+    """By client, from the longest silent to the latest heard."""
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
         histories, names = self._histories, [str(client) for client in updates.ids]
@@ -44,9 +47,12 @@ class FoolsGold(Rule):
 
         def remember() -> None:
             for row, name in enumerate(names):
+                histories.pop(name, None)
                 with np.errstate(over="ignore"):
                     histories[name] = (past[row] + updates.row(row)).clip(-LIMIT, LIMIT)
                 past[row] = None  # One old history at a time is alive beside the new ones.
+            for name in list(histories)[: -updates.n - ABSENT]:
+                del histories[name]
 
         def why(row: int) -> str:
             return f"its history is like another client's (cosine {likeness[row].max():.2f})"
@@ -54,10 +60,11 @@ class FoolsGold(Rule):
         return Outcome(updates.combine(weights), weights, why, remember)
 
     def state(self) -> dict[str, Array]:
-        return {name: host(history).copy() for name, history in self._histories.items()}
+        ranked = enumerate(self._histories.items())
+        return {f"{rank:09}/{name}": host(history).copy() for rank, (name, history) in ranked}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self._histories = {name: copy(history) for name, history in state.items()}
+        self._histories = {key.partition("/")[2]: copy(state[key]) for key in sorted(state)}
 
 
 def _weights(likeness: Floats) -> Floats:

@@ -21,14 +21,14 @@ def krum_select(distances: Floats, f: int, count: int = 1) -> Indices:
 def krum_select_iteratively(distances: Floats, f: int, count: int) -> Indices:
     """`count` winners in turn, each taken out before the rest are scored again."""
     rows = np.arange(len(distances))
-    neighbours = distances.argsort(kind="stable")
+    neighbours = distances.argsort(kind="stable").astype(np.min_scalar_type(len(rows)))
     ranked = np.take_along_axis(distances, neighbours, 1)
     winners = np.empty(count, np.intp)
     for turn in range(count):
         left = len(rows) - 1
         best = ranked[:, 1 : max(left - f, 2)].sum(1).argmin()
         winners[turn] = winner = rows[best]
-        stay = neighbours != winner
+        stay = neighbours != int(winner)
         stay[best] = False
         rows = rows[rows != winner]
         ranked, neighbours = ranked[stay].reshape(left, left), neighbours[stay].reshape(left, left)

@@ -1,10 +1,10 @@
 from hedgerow.rules.algebra import lowest
-from hedgerow.rules.base import Context, TolerantRule
-from hedgerow.rules.krum import krum_scores, krum_select_iteratively, outscored
+from hedgerow.rules.base import Context
+from hedgerow.rules.krum import Krum, krum_scores, krum_select_iteratively, outscored
 from hedgerow.rules.updates import Outcome, Updates
 
 
-class MultiKrum(TolerantRule):
+class MultiKrum(Krum):
     """The mean of the n − f updates that lie closest to their neighbours.
 
     Updates are scored as by `Krum`.
@@ -17,13 +17,9 @@ class MultiKrum(TolerantRule):
     """
 
     name = "multi-krum"
-    precondition = "n ≥ 2f + 3"
 
     iterative: bool = False
     """Pick n − 2f − 2 winners one at a time, scoring the rest again after each."""
-
-    def fewest(self, f: int) -> int:
-        return 2 * f + 3
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
         distances = updates.squared_distances()

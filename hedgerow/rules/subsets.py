@@ -11,7 +11,7 @@ from hedgerow.rules.base import TolerantRule
 from hedgerow.rules.kernels import Mask
 
 BUDGET = 7e7
-"""The most that binom(n, f) · n² may be, unless f is 1."""
+"""The most that binom(n, f) · n² may be."""
 
 
 @lru_cache(maxsize=4)
@@ -33,7 +33,7 @@ def batches(members: Mask) -> list[Mask]:
 
 def affordable(n: int) -> int:
     """The largest f whose subsets can all be tried."""
-    f = 1
+    f = 0
     while 2 * (f + 1) < n and comb(n, f + 1) * n**2 <= BUDGET:
         f += 1
     return f
@@ -42,13 +42,14 @@ def affordable(n: int) -> int:
 class SubsetRule(TolerantRule):
     """A rule whose cost grows as binom(n, f). An f that costs too much is refused, never quietly lowered."""
 
-    precondition = "n > 2f; past 20 updates, a small stated f: 3 of 50, 2 of 100"
+    precondition = "n > 2f; past 20 updates, a small stated f: 3 of 50, 2 of 100, 1 of 400"
 
     def attackers(self, n: int, invalid: int = 0) -> int:
         f, rows = super().attackers(n, invalid), self.rows_seen(n)
         if f > (most := affordable(rows)):
+            fewer = f"f ≤ {most} if no more than that can attack, or " if most else ""
             raise PreconditionError(
                 f"{self.name} would try every way to drop {f} of {rows} updates, which takes too long;"
-                f" use f ≤ {most} if no more than that can attack, or a rule such as multi-krum or caf"
+                f" use {fewer}a rule such as multi-krum or caf"
             )
         return f

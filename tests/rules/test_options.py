@@ -67,11 +67,13 @@ def test_too_few_updates_are_refused_with_the_number_needed(name, needed):
 @pytest.mark.parametrize("name", ["mda", "smea"])
 def test_too_many_subsets_are_refused(name):
     assert rules.make(name).attackers(20) == 9
-    for n, most in ((50, 3), (100, 2)):
+    for n, most in ((50, 3), (100, 2), (400, 1)):
         rules.make(name, f=most).check(n)
         for too_many in (most + 1, None):  # A default that shrank to fit would let attackers through.
             with pytest.raises(PreconditionError, match=f"use f ≤ {most}"):
                 rules.make(name, f=too_many).check(n)
+    with pytest.raises(PreconditionError, match="drop 1 of 1000 .* use a rule such as"):
+        rules.make(name, f=1).check(1000)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import load, save
 from sklearn.cluster import HDBSCAN, MeanShift, estimate_bandwidth
 from sklearn.metrics.pairwise import cosine_distances
 
 from hedgerow import rules
-from hedgerow.rules import signguard
+from hedgerow.rules import algebra, foolsgold, signguard
 from tests.rules import reference
 from tests.rules.support import assert_close, honest, on_each_device, run
 
@@ -127,3 +128,32 @@ def test_flame_clusters_models_as_hdbscan_does(seed, device):
     assert_close(plain, np.mean([reference.clip(row, radius) for row in kept], axis=0))
     noise = run(rules.FLAME(), rows, device, model=model).update - plain
     assert noise.std() == pytest.approx(0.001 * radius, rel=0.05)
+
+
+def test_foolsgold_forgets_the_longest_silent_first(monkeypatch):
+    monkeypatch.setattr(foolsgold, "ABSENT", 2)
+    rows, rule = honest(2, 8), rules.FoolsGold()
+    for ids in (["z", "y"], ["b/1", "a"], ["z", "c"], ["d", "e"]):
+        rule.restore(load(save(rule.state())))
+        rule(rows, ids)
+    histories = {key.partition("/")[2]: history for key, history in rule.state().items()}
+    assert histories.keys() == {"z", "c", "d", "e"}
+    np.testing.assert_array_equal(histories["z"], 2 * rows[0])
+
+
+@pytest.mark.parametrize("name", ["caf", "dnc", "flguard"])
+@pytest.mark.parametrize("scale", [1e-12, 1, 0])
+def test_many_rows_are_judged_as_by_the_full_spectrum(name, scale, monkeypatch):
+    rows = honest(300, 40) * np.float32(scale)
+    rows[:30] = rows.mean(0) - 2 * rows.std(0)
+    options = {"width": 8} if name == "flguard" else {"f": 30}
+    iterated, again = (rules.make(name, **options)(rows) for _ in range(2))
+    assert iterated.weights == again.weights
+    monkeypatch.setattr(algebra, "FULL_SPECTRUM", 300)
+    assert iterated.weights == pytest.approx(rules.make(name, **options)(rows).weights, abs=1e-9)
+
+
+def test_a_crowded_spectrum_still_gives_the_top_direction():
+    values, scores = algebra.principal_scores(np.diag(1 - np.geomspace(1e-12, 1, 300)))
+    assert values.item() == 1 - 1e-12
+    assert np.abs(scores).argmax() == 0

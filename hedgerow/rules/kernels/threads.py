@@ -36,7 +36,7 @@ def in_parallel(work: Callable[[int], T], parts: int) -> list[T]:
 def allowed() -> int:
     """As many threads as numpy's BLAS has, which OMP_NUM_THREADS and threadpoolctl both set."""
     limits = _limits or [library.num_threads for library in _blas()]
-    return max(1, min(limits, default=os.cpu_count() or 1))
+    return max(1, min(limits or [os.cpu_count() or 1]))
 
 
 @contextmanager
