@@ -55,7 +55,7 @@ def harm(
     `confusion(samples)` is the model's matrix of counts, indexed [true, predicted].
     """
     counts: dict[str, tuple[int, int]] = {}
-    for attack in dict.fromkeys(assignment.values()):
+    for attack in {id(attack): attack for attack in assignment.values()}.values():
         for score, probe in attack.probes(test).items():
             if len(probe):
                 hits, total = counts.get(score, (0, 0))

@@ -179,6 +179,15 @@ def test_harm_scores_the_targeted_attacks(clean):
     assert harm(assign([make("label-flip")], 10), clean, confusion) == {}
 
 
+def test_an_attack_with_a_list_among_its_options_can_be_scored(clean):
+    class Listed(type(make("label-flip"))):
+        spared: list[int]
+
+    assert harm({0: Listed(source=1, spared=[2])}, clean, lambda probe: np.eye(10) * len(probe) / 10) == {
+        "source-recall": 1
+    }
+
+
 def test_detection_counts_only_those_who_were_judged_and_attacked():
     assignment = {0: make("noise"), 1: make("noise"), 2: make("noise", rounds=9), 50: make("noise")}
     first = Detection.of(range(10), [0, 2, 3], attacking(assignment, 1))

@@ -78,6 +78,6 @@ def least_likely(samples: Samples, steps: int = 100) -> Array:
     weights, bias = torch.zeros(inputs.shape[1], samples.num_classes), torch.zeros(samples.num_classes)
     for _ in range(steps):
         error = (torch.softmax(inputs @ weights + bias, dim=1) - truth) / len(inputs)
-        weights -= 2 * inputs.T @ error
+        weights -= 2 * (inputs.T @ error)
         bias -= 2 * error.sum(dim=0)
     return (inputs @ weights + bias).masked_fill(truth.bool(), torch.inf).argmin(dim=1).numpy()
