@@ -97,7 +97,7 @@ class Station:
         graph, node = self._scenario.graph, self._switchboard.node
         connected = set(self._switchboard.grid.connected())
         gone = set(graph.neighbours(node)) - connected
-        return [other for other in self.sources if other not in gone and graph.route(other, node, gone)]
+        return sorted(graph.upstream(node, gone).intersection(self.sources))
 
     def lines(self, completed: int) -> Iterator[Line]:
         """Play the rounds after `completed`, and yield a line for each."""

@@ -21,7 +21,7 @@ def default_rule(federation: Topology) -> str:
     """A node that hears everyone stands where a server does, if there are enough to outvote an attacker."""
     if not federation.has_peers:
         return DEFAULT_RULE
-    from hedgerow.topology.shapes import roles
+    from hedgerow.topology.shapes import roles  # numpy is slow to load
 
     learners = sum(role not in ("proxy", "idle") for role in roles(federation))
     hears_all = federation.has_leader or federation.shape == "fully-connected"
@@ -43,7 +43,7 @@ def quorum(scenario: Scenario, node: int) -> int:
 
 
 def check(scenario: Scenario) -> None:
-    graph, federation, training = scenario.graph, scenario.federation, scenario.training
+    federation, training = scenario.federation, scenario.training
     stepped = training.exchange == "weights" and training.server_step != ("sgd", 1, 0, 0)
     for key, used in {
         "federation.sample": federation.per_round < federation.nodes,
@@ -52,6 +52,7 @@ def check(scenario: Scenario) -> None:
     }.items():
         if used:
             raise SettingError(f"{key} would have no effect: a {federation.mode} federation has no server")
+    graph = scenario.graph
     for degree, node in sorted({len(graph.sources[node]): node for node in graph.aggregators[::-1]}.items()):
         hears = f"{node_name(node)} hears {degree} other{'s' * (degree > 1)}"
         try:

@@ -1,4 +1,4 @@
-"""Who is linked to whom, and who does what. networkx loads only when a graph is built."""
+"""Who is linked to whom, and who does what."""
 
 from hedgerow.topology.settings import Topology
 

@@ -1,17 +1,18 @@
 """A federation of peers as a graph: whose models each hears, by which route, and who leads when."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
+from textwrap import shorten
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from hedgerow import seeds
 from hedgerow.errors import SettingError
 from hedgerow.names import node_name
 from hedgerow.topology import shapes
+from hedgerow.topology.search import Matrix, search, steps_of
 from hedgerow.topology.settings import Topology
 
 GOLDEN = (5**0.5 - 1) / 2
@@ -33,47 +34,51 @@ class Graph:
         self.aggregators = [node for node in self.members if self.roles[node] == "aggregator"]
         if len(self.learners) < 2 or not self.aggregators:
             raise SettingError("roles must leave at least 2 nodes that train, one of them an aggregator")
-        self._links = nx.DiGraph()
-        self._links.add_nodes_from(self.members)
-        self._links.add_edges_from(
-            (a, b) for a, b in shapes.links(settings, seed) if a in self._links and b in self._links
-        )
+        taking_part = np.array(self.roles) != "idle"
+        self._links = shapes.matrix(settings, seed) & taking_part & taking_part[:, None]
+        self._onward, self._back = steps_of(self._links), steps_of(self._links.T)
         # A leader must hear everyone, so under one every peer forwards.
         self._carriers = set(self.members) - set(() if settings.has_leader else self.learners)
-        self._refuse_parts(self._links)
-        self.sources = {node: self._sources(node) for node in self.learners}
+        _refuse_parts(self._links, self.members, "")
+        self._heard = self._hearing()
+        self.sources = {node: self._heard[:, node].nonzero()[0].tolist() for node in self.learners}
         """The nodes whose models each learner takes in."""
-        if not settings.has_leader:
-            self._refuse_parts(nx.DiGraph(self.sources))
+        if not settings.has_leader and len(self.aggregators) < len(self.members):
+            shapes.check_pairs(int(self._heard.sum()))
+            _refuse_parts(self._heard, self.learners, " (a trainer takes models from aggregators alone)")
 
     def neighbours(self, node: int) -> list[int]:
         """The nodes that have a link to or from `node`. It accepts connections from no other."""
-        return sorted({*nx.all_neighbors(self._links, node)})
+        return sorted(self._onward[node] | self._back[node])
 
     def readers(self, node: int) -> list[int]:
         """The learners that take in the models of `node`, or that it may forward to."""
-        if node in self.learners:
-            return [reader for reader in self.learners if node in self.sources[reader]]
-        return sorted(self._reach(node, self._links.succ).intersection(self.learners))
+        if node in self.sources:
+            return self._heard[node].nonzero()[0].tolist()
+        return sorted(search(self._onward, node, self._carriers).keys() & self.learners)
+
+    def upstream(self, node: int, avoid: Collection[int] = ()) -> set[int]:
+        """The nodes whose models can reach `node`, if those in `avoid` are gone."""
+        return set(search(self._back, node, self._carriers.difference(avoid))).difference(avoid, [node])
 
     def route(self, origin: int, reader: int, avoid: Collection[int] = ()) -> list[int] | None:
         """The shortest way for the models of `origin` to reach `reader` past none of `avoid`, if any."""
-        if self._links.has_edge(origin, reader):
+        if reader in self._onward[origin]:
             return [origin, reader]
-        allowed = self._carriers.difference(avoid) | {origin, reader}
-        try:
-            return nx.shortest_path(
-                nx.subgraph_view(self._links, filter_node=allowed.__contains__), origin, reader
-            )
-        except nx.NetworkXNoPath:
+        after = search(self._back, reader, self._carriers.difference(avoid), origin)
+        if origin not in after:
             return None
+        route = [origin]
+        while route[-1] != reader:
+            route.append(after[route[-1]])
+        return route
 
     def carries(self, route: Sequence[int]) -> bool:
         """Whether models may travel along `route`."""
         return (
             len(set(route)) == len(route) > 1
             and self._carriers.issuperset(route[1:-1])
-            and all(self._links.has_edge(*link) for link in pairwise(route))
+            and all(b in self._onward.get(a, ()) for a, b in pairwise(route))
         )
 
     def leaders(self, node: int, round: int) -> list[int]:
@@ -82,6 +87,7 @@ class Graph:
             return self.succession(round)
         return [node] if node in self.aggregators else _rotated(self.sources[node], round - 1)
 
+    @lru_cache(maxsize=1)  # noqa: B019  (in one process, every peer asks about the same round)
     def succession(self, round: int) -> list[int]:
         """The leader of `round`, then those who stand in for it."""
         settings, nodes = self.settings, self.aggregators
@@ -101,48 +107,51 @@ class Graph:
     @cached_property
     def laplacian(self) -> float:
         """The largest eigenvalue of the Laplacian of who hears whom, to the digits that machines agree on."""
-        adjacency = nx.to_numpy_array(nx.Graph(self.sources))
+        adjacency = (self._heard | self._heard.T).astype(float)
         return round(float(np.linalg.eigvalsh(np.diag(adjacency.sum(1)) - adjacency)[-1]), 6)
 
     @cached_property
     def pinned(self) -> Any:
-        """The settings with a drawn graph written out, since networkx's releases may draw differently."""
-        if self.settings.shape not in ("random", "regular"):
+        """The settings with a regular graph written out, since networkx's releases may draw differently."""
+        if self.settings.shape != "regular":
             return self.settings
-        edges = tuple((node_name(a), node_name(b)) for a, b in self._links.edges if a < b)
-        return self.settings.model_copy(
-            update={"edges": edges} | dict.fromkeys(("topology", "degree", "probability"))
-        )
+        edges = tuple((node_name(a), node_name(b)) for a, b in np.argwhere(np.triu(self._links)).tolist())
+        return self.settings.model_copy(update={"edges": edges, "topology": None, "degree": None})
 
     def table(self) -> dict[str, Any]:
         """The graph as a run's summary holds it."""
         return {
             "nodes": [{"name": node_name(node), "role": role} for node, role in enumerate(self.roles)],
-            "links": [[node_name(a), node_name(b)] for a, b in self._links.edges],
+            "links": [[node_name(a), node_name(b)] for a, b in np.argwhere(self._links).tolist()],
         }
 
-    def _sources(self, node: int) -> list[int]:
-        everyone = self.settings.has_leader
-        heard = set(self.members) - {node} if everyone else self._reach(node, self._links.pred)
-        return sorted(heard.intersection(self.learners if node in self.aggregators else self.aggregators))
+    def _hearing(self) -> Matrix:
+        """True at [a, b] if b takes in a's models. A trainer hears aggregators alone."""
+        roles = np.array(self.roles)
+        learns, aggregates = np.isin(roles, ("aggregator", "trainer")), roles == "aggregator"
+        heard = self._links | self.settings.has_leader
+        for node in self.learners if self._carriers and not self.settings.has_leader else ():
+            heard[list(self.upstream(node)), node] = True
+        np.fill_diagonal(heard, False)
+        return heard & learns & learns[:, None] & (aggregates | aggregates[:, None])
 
-    def _reach(self, start: int, steps: Any) -> set[int]:
-        """The nodes that `steps` lead to from `start`, passing through carriers alone."""
-        found, frontier = {start}, [start]
-        for node in frontier:
-            new = steps[node].keys() - found
-            found |= new
-            frontier.extend(new & self._carriers)
-        return found - {start}
 
-    def _refuse_parts(self, graph: nx.DiGraph) -> None:
-        if len(parts := sorted(map(sorted, nx.strongly_connected_components(graph)))) > 1:
-            listed = "; ".join(", ".join(map(node_name, part)) for part in parts)
-            why = "" if graph is self._links else " (a trainer takes models from aggregators alone)"
-            raise SettingError(
-                f"the graph is disconnected: models cannot travel both ways between its {len(parts)} parts"
-                f"{why}: {listed}"
-            )
+def _refuse_parts(links: Matrix, nodes: list[int], why: str) -> None:
+    if all(len(search(steps_of(way), nodes[0])) == len(nodes) for way in (links, links.T)):
+        return
+    import networkx as nx
+
+    graph = nx.DiGraph({node: links[node].nonzero()[0].tolist() for node in nodes})
+    parts = sorted(map(sorted, nx.strongly_connected_components(graph)))
+    listed = "; ".join(_brief(", ".join(map(node_name, part)), 100) for part in parts)
+    raise SettingError(
+        f"the graph is disconnected: models cannot travel both ways between its {len(parts)} parts{why}:"
+        f" {_brief(listed, 500)}"
+    )
+
+
+def _brief(text: str, width: int) -> str:
+    return shorten(text, width, placeholder=" ...", break_on_hyphens=False)
 
 
 def _rotated(nodes: list[int], steps: int) -> list[int]:

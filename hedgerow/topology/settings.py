@@ -8,7 +8,7 @@ from hedgerow.errors import SettingError
 from hedgerow.names import node_index, node_name
 from hedgerow.options import Options
 
-MAX_NODES, MAX_PEERS = 100_000, 500
+MAX_NODES, MAX_PEERS = 100_000, 1000
 
 Mode = Literal["centralized", "decentralized", "semi-decentralized"]
 Shape = Literal[
@@ -77,7 +77,7 @@ class Topology(Options):
                 if not used and getattr(self, key) is not None:
                     raise SettingError(f"{key} would have no effect: it needs {condition}")
         if self.has_peers and not 2 <= self.nodes <= MAX_PEERS:
-            raise SettingError(f"a federation of peers has from 2 to {MAX_PEERS} nodes, not {self.nodes}")
+            raise SettingError(f"a federation of peers has from 2 to {MAX_PEERS:,} nodes, not {self.nodes:,}")
         if self.shape == "custom" and not self.edges:
             raise SettingError('a custom topology needs edges, such as [["node-0", "node-1"]]')
         for edge in self.edges or ():

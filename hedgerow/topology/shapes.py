@@ -1,47 +1,56 @@
 """The named topologies. In each, a link (a, b) carries a's models to b."""
 
-from collections.abc import Callable
-from itertools import permutations
+from collections.abc import Callable, Iterable
+from functools import partial
 
-import networkx as nx
 import numpy as np
 
 from hedgerow import seeds
 from hedgerow.errors import SettingError
+from hedgerow.topology.search import Matrix, search, steps_of
 from hedgerow.topology.settings import Role, Topology
 
 DRAWS = 100
+MAX_PAIRS = 250_000
+"""Of peers that are linked, or of which one hears the other. The record has an entry for each, each round."""
 
 
 def links(settings: Topology, seed: int) -> list[tuple[int, int]]:
+    return [(a, b) for a, b in np.argwhere(matrix(settings, seed)).tolist()]
+
+
+def matrix(settings: Topology, seed: int) -> Matrix:
     n = settings.nodes
     match settings.shape:
         case "fully-connected":
-            graph = nx.complete_graph(n)
-        case "ring":
-            graph = nx.cycle_graph(n)
-        case "one-way-ring":
-            graph = nx.cycle_graph(n, nx.DiGraph)
+            linked = _cliques(n, [list(range(n))])
+        case "ring" | "one-way-ring":
+            linked = _joined(n, ((node, (node + 1) % n) for node in range(n)))
         case "star":
-            graph = nx.star_graph(n - 1)
+            linked = _joined(n, ((0, leaf) for leaf in range(1, n)))
         case "two-cliques":
-            graph = _cliques(_groups(n, 2))
-            graph.add_edge((n - 1) // 2, (n + 1) // 2)
+            linked = _cliques(n, [*_groups(n, 2), [(n - 1) // 2, (n + 1) // 2]])
         case "clusters":
             groups = _clusters(settings)
-            graph = _cliques([*groups, [group[-1] for group in groups]])
+            linked = _cliques(n, [*groups, [group[-1] for group in groups]])
         case "random":
-            graph = _drawn(lambda draw: nx.gnp_random_graph(n, settings.probability or 0.5, draw), seed)
+            linked = _drawn(partial(_random, n, settings.probability or 0.5), seed)
         case "regular":
-            if (degree := settings.degree or min(4, n - 1)) >= n or degree * n % 2:
-                raise SettingError(
-                    f"no graph of {n} nodes gives each {degree} neighbours; choose another degree"
-                )
-            graph = _drawn(lambda draw: _regular(degree, n, draw), seed)
+            linked = _drawn(partial(_regular, n, settings.degree or min(4, n - 1)), seed)
         case "custom":
-            graph = nx.DiGraph() if settings.directed else nx.Graph()
-            graph.add_edges_from(tuple(map(settings.index, edge)) for edge in settings.edges or ())
-    return sorted({*graph.edges, *(() if graph.is_directed() else ((b, a) for a, b in graph.edges))})
+            linked = _joined(n, ((settings.index(a), settings.index(b)) for a, b in settings.edges or ()))
+    if not (settings.directed or settings.shape == "one-way-ring"):
+        linked |= linked.T
+    check_pairs(int(linked.sum()))
+    return linked
+
+
+def check_pairs(count: int) -> None:
+    if count > MAX_PAIRS:
+        raise SettingError(
+            f"its peers are joined in {count:,} pairs, counting each way, and the limit is {MAX_PAIRS:,};"
+            ' use fewer nodes, or a sparser topology such as "regular"'
+        )
 
 
 def roles(settings: Topology) -> list[Role]:
@@ -64,20 +73,43 @@ def _clusters(settings: Topology) -> list[list[int]]:
     return _groups(settings.nodes, count)
 
 
-def _cliques(groups: list[list[int]]) -> nx.Graph:
-    return nx.Graph(pair for group in groups for pair in permutations(group, 2))
+def _joined(nodes: int, pairs: Iterable[tuple[int, int]]) -> Matrix:
+    linked = np.zeros((nodes, nodes), bool)
+    for pair in pairs:
+        linked[pair] = True
+    return linked
 
 
-def _regular(degree: int, nodes: int, draw: int) -> nx.Graph:
+def _cliques(nodes: int, groups: list[list[int]]) -> Matrix:
+    linked = np.zeros((nodes, nodes), bool)
+    for group in groups:
+        linked[np.ix_(group, group)] = True
+    np.fill_diagonal(linked, False)
+    return linked
+
+
+def _random(nodes: int, probability: float, seed: int) -> Matrix:
+    return np.triu(np.random.default_rng(seed).random((nodes, nodes), np.float32) < probability, 1)
+
+
+def _regular(nodes: int, degree: int, seed: int) -> Matrix:
+    if degree >= nodes or degree * nodes % 2:
+        raise SettingError(f"no graph of {nodes} nodes gives each {degree} neighbours; choose another degree")
+    check_pairs(degree * nodes)
     # networkx finds a sparse regular graph at once, and may search for minutes for a dense one.
-    if 2 * degree < nodes:
-        return nx.random_regular_graph(degree, nodes, draw)
-    return nx.complement(nx.random_regular_graph(nodes - 1 - degree, nodes, draw))
+    if 2 * degree >= nodes:
+        lacking = _regular(nodes, nodes - 1 - degree, seed)
+        return np.triu(~(lacking | lacking.T), 1)
+    import networkx as nx
+
+    return _joined(nodes, nx.random_regular_graph(degree, nodes, seed).edges)
 
 
-def _drawn(draw: Callable[[int], nx.Graph], seed: int) -> nx.Graph:
+def _drawn(draw: Callable[[int], Matrix], seed: int) -> Matrix:
     """The first connected graph of `DRAWS`, or else the last, to be refused."""
     for attempt in range(DRAWS):
-        if nx.is_connected(graph := draw(seeds.derive(seed, "topology", attempt))):
+        linked = draw(seeds.derive(seed, "topology", attempt))
+        linked |= linked.T
+        if linked.any(1).all() and len(search(steps_of(linked), 0)) == len(linked):
             break
-    return graph
+    return linked

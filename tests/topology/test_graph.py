@@ -1,9 +1,10 @@
 from collections import Counter
 
+import networkx as nx
 import pytest
 
 from hedgerow.errors import SettingError
-from hedgerow.topology import Topology
+from hedgerow.topology import Topology, shapes
 from hedgerow.topology.graph import Graph
 
 
@@ -71,6 +72,19 @@ def test_trainers_follow_aggregators_and_idle_nodes_take_no_part():
     assert ring.leaders(2, 1) == [2]
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_routes_are_as_short_as_networkx_finds(seed):
+    drawn = led(12, "random", seed=seed, probability=0.25)
+    links = nx.DiGraph(shapes.links(drawn.settings, seed))
+    links.remove_node(5)
+    lengths = nx.shortest_path_length(links, target=0)
+    assert drawn.upstream(0, avoid=[5]) == lengths.keys() - {0}
+    for origin in links.nodes - {0}:
+        route = drawn.route(origin, 0, avoid=[5])
+        assert len(route or ()) == lengths.get(origin, -1) + 1
+        assert not route or (drawn.carries(route) and 5 not in route)
+
+
 def test_leadership_rotates():
     def turns(federation, rounds=600):
         return [federation.succession(number)[0] for number in range(1, rounds + 1)]
@@ -111,7 +125,12 @@ def test_weights_for_gossip():
         ({"edges": [[1, 1]]}, "itself"),
         ({"roles": {"alice": "proxy"}}, "not a node's name"),
         ({"roles": {f"node-{node}": "trainer" for node in range(5)}}, "an aggregator"),
-        ({"nodes": 1}, "from 2 to 500"),
+        ({"nodes": 1}, "from 2 to 1,000"),
+        ({"nodes": 1001, "topology": "ring"}, "from 2 to 1,000"),
+        ({"nodes": 501}, "250,500 pairs"),
+        ({"nodes": 1000, "topology": "regular", "degree": 400}, "400,000 pairs"),
+        ({"nodes": 600, "topology": "star", "roles": {"node-0": "proxy"}}, "358,202 pairs"),
+        ({"nodes": 1000, "edges": [[0, 1]]}, r"999 parts: node-0, node-1; node-2;.{,500}$"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_cause(keys, cause):
