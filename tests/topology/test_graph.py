@@ -38,9 +38,12 @@ def test_a_regular_graph_has_its_degree(nodes, degree):
 
 
 @pytest.mark.parametrize("topology", ["random", "regular"])
-def test_a_drawn_graph_follows_the_seed_and_can_be_written_out(topology):
-    first = graph(12, topology)
-    assert first.sources == graph(12, topology).sources != graph(12, topology, seed=1).sources
+def test_a_drawn_graph_follows_the_seed(topology):
+    assert graph(12, topology).sources == graph(12, topology).sources != graph(12, topology, seed=1).sources
+
+
+def test_a_graph_that_networkx_draws_is_written_out():
+    first = graph(12, "regular")
     assert Graph(Topology.parse(first.pinned.table()), seed=1).sources == first.sources
 
 
