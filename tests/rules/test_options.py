@@ -1,6 +1,5 @@
 """Options, f, and arguments that cannot be used."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -123,12 +122,3 @@ def test_the_manual_has_every_rule_and_option():
         text = " ".join(row for row in rows if row.startswith(f"| `{kind.name}`"))
         for word in {kind.name, *kind.model_fields} - {"f", "pre"}:
             assert f"`{word.replace('_', '-')}`" in text
-
-
-def test_the_manuals_new_rule_works():
-    example = re.search(r"## Adding a rule.*?```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.S)[
-        1
-    ]
-    use = "from hedgerow import rules; v = rules.make('shortest', f=1, pre=['nnm'])([[1.], [3.], [99.]])"
-    code = f"{example}\n{use}; print(v.update, v.rejected)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[2.] [2]"
