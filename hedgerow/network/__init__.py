@@ -1,7 +1,20 @@
-"""Flower Grids, in one process and over gRPC with mutual TLS."""
+"""Flower Grids, in one process and over gRPC with mutual TLS.
 
-from hedgerow.network.grpc_grid import GrpcGrid
-from hedgerow.network.local import LocalGrid
-from hedgerow.network.uplink import Uplink
+Each loads when it is first used, so that certificates and rosters need neither Flower nor gRPC.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["GrpcGrid", "LocalGrid", "Uplink"]
+
+if TYPE_CHECKING:
+    from hedgerow.network.grpc_grid import GrpcGrid
+    from hedgerow.network.local import LocalGrid
+    from hedgerow.network.uplink import Uplink
+else:
+
+    def __getattr__(name):
+        if not (module := {"GrpcGrid": "grpc_grid", "LocalGrid": "local", "Uplink": "uplink"}.get(name)):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,31 +1,37 @@
-"""Messages that are sent together, and the backpressure on their replies."""
+"""Messages that are sent together, and the backpressure on them and on their replies."""
 
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Self
+from typing import Self, TypeVar
 
 from flwr.app import Message
 
 from hedgerow.network import wire
 from hedgerow.network.grid import failure
 
+T = TypeVar("T")
+
 TURNS = 2
 """How many large replies may be arriving at speed, or waiting to be dealt with, at one time."""
 
 LARGE = 4 * wire.FRAME
 
+SENDING_BYTES = 16 * wire.FRAME
+"""How much may be leaving at speed at one time. gRPC makes each link its own copies of a frame."""
+
 PACE_SECONDS = 0.1
-"""A sender that takes longer than this over a frame gives up its turn, and goes on beside the others."""
+"""A link that takes longer than this over a frame gives up its turn, and goes on beside the others."""
 
 
 class Batch:
     """The replies to one call of `stream`, each with whether it holds a turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, request_bytes: int) -> None:
         self.inbox: SimpleQueue[tuple[Message, bool]] = SimpleQueue()
         self.turns = asyncio.Semaphore(TURNS)
+        self.sending = asyncio.Semaphore(SENDING_BYTES // min(request_bytes + 1, wire.FRAME))
         self.over = False
         """Whether the caller has stopped waiting."""
 
@@ -52,23 +58,21 @@ class Request:
 
 
 class Turn:
-    """Holds back a reply of `size` bytes for as long as this machine is the bottleneck, and no longer."""
+    """One of `turns`, if there are any. It is held for only as long as this machine is the bottleneck."""
 
-    def __init__(self, batch: Batch, size: int) -> None:
-        self._batch = batch
-        self._large = size > LARGE
-        self._held = False
+    def __init__(self, turns: asyncio.Semaphore | None) -> None:
+        self._turns = turns
 
     async def __aenter__(self) -> Self:
-        if self._large and not self._batch.over:
-            self._held = await self._batch.turns.acquire()
+        if self._turns:
+            await self._turns.acquire()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._release()
 
-    async def pace(self, frame: Awaitable[bytes]) -> bytes:
-        if not self._held:
+    async def pace(self, frame: Awaitable[T]) -> T:
+        if not self._turns:
             return await frame
         timer = asyncio.get_running_loop().call_later(PACE_SECONDS, self._release)
         try:
@@ -76,12 +80,12 @@ class Turn:
         finally:
             timer.cancel()
 
-    def deliver(self, reply: Message) -> None:
-        """Hand over `reply`, and with it the turn, which ends when the reply has been dealt with."""
-        self._batch.inbox.put((reply, self._held))
-        self._held = False
+    def hand_over(self) -> bool:
+        """Whether the turn was still held. If so, it is now the caller who must release it."""
+        turns, self._turns = self._turns, None
+        return turns is not None
 
     def _release(self) -> None:
-        if self._held:
-            self._held = False
-            self._batch.turns.release()
+        if turns := self._turns:
+            self._turns = None
+            turns.release()

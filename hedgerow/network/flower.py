@@ -1,6 +1,6 @@
 """Every Flower name that is not public. The version of flwr is bounded for the sake of this module."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from flwr.app import Array, ArrayRecord, Error, Message, Metadata, MetricRecord, RecordDict
@@ -19,10 +19,10 @@ BAD_REPLY = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
 Record = TypeVar("Record", ArrayRecord, MetricRecord, RecordDict)
 
 
-def array(dtype: str, shape: tuple[int, ...], data: bytes) -> Array:
-    """An `Array` of a .npy file's bytes, without the checks that make Flower's constructor slow."""
+def array(dtype: str, shape: tuple[int, ...], data: bytes, stype: str = SType.NUMPY) -> Array:
+    """An `Array`, by default of a .npy file, without the checks that make Flower's constructor slow."""
     made = object.__new__(Array)
-    vars(made).update(dtype=dtype, shape=shape, stype=SType.NUMPY, data=data)
+    vars(made).update(dtype=dtype, shape=shape, stype=stype, data=data)
     return made
 
 
@@ -53,8 +53,31 @@ def restamp(message: Message, body: RecordDict | Error, message_id: str | None =
 
 
 def to_bytes(message: Message) -> bytes:
-    return message_to_proto(message).SerializeToString()
+    """Flower's protobuf of `message`, without its arrays' bytes."""
+    if not message.has_content():
+        return message_to_proto(message).SerializeToString()
+    records = {key: record for key, record in message.content.items() if isinstance(record, ArrayRecord)}
+    bare = filled(RecordDict(), {**message.content, **dict.fromkeys(records, ArrayRecord())})
+    proto = message_to_proto(restamp(message, bare))
+    for item in proto.content.items:
+        for name, each in records.get(item.key, {}).items():
+            fields: Any = {"dtype": each.dtype, "shape": each.shape, "stype": each.stype}
+            item.array_record.items.add(key=name, value=fields)
+    return proto.SerializeToString()
 
 
-def from_bytes(data: bytes) -> Message:
-    return message_from_proto(ProtoMessage.FromString(data))
+def from_bytes(data: bytes, chunks: Sequence[bytes] = ()) -> Message:
+    """The inverse of `to_bytes`, given each array's bytes. It is an `IndexError` if their number is wrong."""
+    proto, records, rest = ProtoMessage.FromString(data), {}, iter(chunks)
+    if sum(len(item.array_record.items) for item in proto.content.items) != len(chunks):
+        raise IndexError
+    for item in proto.content.items:
+        if item.HasField("array_record"):
+            found = ((entry.key, entry.value) for entry in item.array_record.items)
+            arrays = {name: array(a.dtype, tuple(a.shape), next(rest), a.stype) for name, a in found}
+            records[item.key] = filled(ArrayRecord(), arrays)
+            item.array_record.ClearField("items")  # Flower's own decoder is many times slower
+    message = message_from_proto(proto)
+    if records:
+        filled(message.content, records)
+    return message

@@ -14,8 +14,9 @@ from hedgerow.errors import HedgerowError
 from hedgerow.names import node_name
 from hedgerow.network import wire
 from hedgerow.network.certificates import Credentials, name_of
-from hedgerow.network.link import Link, Traffic
+from hedgerow.network.link import Link
 from hedgerow.network.roster import Roster
+from hedgerow.network.traffic import Traffic
 
 log = logging.getLogger(__name__)
 

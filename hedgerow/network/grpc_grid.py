@@ -16,8 +16,8 @@ from hedgerow.network.batch import Batch, Request
 from hedgerow.network.certificates import Credentials
 from hedgerow.network.gate import Gate
 from hedgerow.network.grid import StreamingGrid
-from hedgerow.network.link import Traffic
 from hedgerow.network.roster import Roster
+from hedgerow.network.traffic import Traffic
 
 T = TypeVar("T")
 
@@ -68,12 +68,14 @@ class GrpcGrid(StreamingGrid):
 
     def stream(self, messages: Iterable[Message], timeout: float | None = None) -> Iterator[Message]:
         deadline = None if timeout is None else time.monotonic() + timeout
-        batch, sent = Batch(), 0
+        messages, sent = list(messages), 0
+        batch = Batch(wire.body_size(messages[0]) if messages else 0)
         try:
-            for request in self._requests(list(messages), batch):
+            for request in self._requests(messages, batch):
                 self._loop.call_soon_threadsafe(self._send, request)
                 sent += 1
                 del request
+            del messages
             for _ in range(sent):
                 wait = None if deadline is None else max(deadline - time.monotonic(), 0)
                 reply, holds_turn = batch.inbox.get(timeout=wait)

@@ -3,35 +3,19 @@
 import asyncio
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import grpc
 from cryptography import x509
 from flwr.app import Message
 
 from hedgerow.network import flower, wire
-from hedgerow.network.batch import Request, Turn
+from hedgerow.network.batch import LARGE, Request, Turn
+from hedgerow.network.traffic import Traffic
 from hedgerow.network.wire import Signal
 
 log = logging.getLogger(__name__)
 
 PROBE_SECONDS = 3.0
-
-
-@dataclass
-class Traffic:
-    """What has crossed the links to one node, in bytes of frames and in messages."""
-
-    bytes_sent: int = 0
-    bytes_received: int = 0
-    messages_sent: int = 0
-    messages_received: int = 0
-
-    def take(self) -> "Traffic":
-        """The counts so far. Counting then starts again."""
-        taken = replace(self)
-        vars(self).update(vars(Traffic()))
-        return taken
 
 
 class Link:
@@ -110,7 +94,7 @@ class Link:
         while True:
             if self._signals:
                 self._pings += (signal := self._signals.pop(0)) is Signal.PING
-                await self._put([signal.value])
+                await self._put(signal.value)
             elif self._waiting and len(self._asked) < self._window:
                 await self._ask(self._waiting.pop(0))
             else:
@@ -120,14 +104,15 @@ class Link:
     async def _ask(self, request: Request) -> None:
         self._asked[request.serial] = request
         self._traffic.messages_sent += 1
-        await self._put(request.frames)
+        async with Turn(request.batch.sending) as turn:
+            for frame in request.frames:
+                await turn.pace(self._put(frame))
         request.frames = []
         request.written.set()
 
-    async def _put(self, frames: list[bytes]) -> None:
-        for frame in frames:
-            self._traffic.bytes_sent += len(frame)
-            await self._call.write(frame)
+    async def _put(self, frame: bytes) -> None:
+        self._traffic.bytes_sent += len(frame)
+        await self._call.write(frame)
 
     async def _frame(self) -> bytes:
         if (frame := await self._call.read()) is grpc.aio.EOF:
@@ -157,7 +142,7 @@ class Link:
 
     async def _receive(self, incoming: wire.Incoming, request: Request) -> None:
         batch = request.batch
-        async with Turn(batch, incoming.size) as turn:
+        async with Turn(batch.turns if incoming.size > LARGE and not batch.over else None) as turn:
             while incoming.missing:
                 (incoming.skip if batch.over else incoming.feed)(await turn.pace(self._frame()))
             self._traffic.messages_received += 1
@@ -167,4 +152,4 @@ class Link:
             if sent is not None:
                 # Only the body is taken on trust: the sender and the round come from the request.
                 body = sent.content if sent.has_content() else sent.error
-                turn.deliver(Message(body, reply_to=request.message))
+                batch.inbox.put((Message(body, reply_to=request.message), turn.hand_over()))

@@ -12,6 +12,7 @@ from flwr.app import Error, Message
 
 from hedgerow.network import flower, wire
 from hedgerow.network.certificates import Credentials
+from hedgerow.network.traffic import Traffic
 from hedgerow.network.wire import Signal
 
 log = logging.getLogger(__name__)
@@ -48,13 +49,14 @@ class Stream:
     Its own thread reads, so that pings are answered while the app trains.
     """
 
-    def __init__(self, channel: grpc.Channel, window: int, limit: int | None) -> None:
+    def __init__(self, channel: grpc.Channel, window: int, limit: int | None, traffic: Traffic) -> None:
         self.inbox: SimpleQueue[tuple[int, Message] | None] = SimpleQueue()
         self.welcomed = self.finished = self.ended = False
         self.code: grpc.StatusCode | None = None
         self.details = "it was closed"
         self._channel = channel
         self._limit = limit
+        self._traffic = traffic
         self._room = Semaphore(window)
         self._pong_due = False
         self._outbox: SimpleQueue[tuple[bytes, Message | None] | None] = SimpleQueue()
@@ -83,10 +85,13 @@ class Stream:
 
     def _frames(self) -> Iterator[bytes]:
         for head, message in iter(self._outbox.get, None):
+            self._traffic.bytes_sent += len(head)
             if message is None:
                 self._pong_due = False
                 yield head
             else:
+                self._traffic.bytes_sent += wire.body_size(message)
+                self._traffic.messages_sent += 1
                 self._room.release()
                 yield head
                 yield from wire.body_frames(message)
@@ -95,6 +100,7 @@ class Stream:
     def _read(self) -> None:
         try:
             for frame in self._call:
+                self._traffic.bytes_received += len(frame)
                 if frame == Signal.FINISHED:
                     self.finished = True
                     break
@@ -127,4 +133,6 @@ class Stream:
                 raise wire.WireError("it sent more requests than this node takes at one time")
             while incoming.missing:
                 incoming.feed(next(self._call, b""))
+            self._traffic.bytes_received += incoming.size
+            self._traffic.messages_received += 1
             self.inbox.put((incoming.serial, incoming.message()))

@@ -15,6 +15,7 @@ from hedgerow.network.certificates import Credentials
 from hedgerow.network.diagnosis import UnreachableError, check_connection
 from hedgerow.network.grid import answer
 from hedgerow.network.stream import Stream, dial
+from hedgerow.network.traffic import Traffic
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +57,17 @@ class Uplink:
         self._workers = workers
         self._idle = Semaphore(workers)
         self._request_limit = request_limit
+        self._traffic = Traffic()
         self._stopped = Event()
         self._stream: Stream | None = None
 
     @property
     def connected(self) -> bool:
         return (stream := self._stream) is not None and stream.welcomed and not stream.ended
+
+    def take_traffic(self) -> Traffic:
+        """What has crossed its connections since this was last called."""
+        return self._traffic.take()
 
     def run(self) -> None:
         """Return when the Grid says that the run is finished, or after `stop`."""
@@ -70,7 +76,7 @@ class Uplink:
         while not self._stopped.is_set():
             seconds = LATER_ATTEMPTS if told else FIRST_ATTEMPT
             channel = dial(self.address, self._credentials, self._expect, seconds)
-            stream = self._stream = Stream(channel, self._workers, self._request_limit)
+            stream = self._stream = Stream(channel, self._workers, self._request_limit, self._traffic)
             self._serve(stream)
             if stream.finished or self._stopped.is_set():
                 return

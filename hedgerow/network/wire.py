@@ -49,7 +49,7 @@ class WireError(HedgerowError):
 def outline(message: Message) -> bytes:
     """The part of a head that does not depend on the addressee."""
     sizes = [len(array.data) for array in _arrays(message)]
-    body = _hollow(message.content) if message.has_content() else message.error
+    body = message.content if message.has_content() else message.error
     blank = Metadata(0, "", 0, 0, "", "", 0.0, 0.0, message.metadata.message_type)
     unaddressed = Message(body, metadata=blank)  # type: ignore[call-overload]
     return struct.pack(f"<I{len(sizes)}Q", len(sizes), *sizes) + flower.to_bytes(unaddressed)
@@ -62,6 +62,10 @@ def head_frame(message: Message, serial: int, ready: bytes | None = None) -> byt
     if len(frame) > FRAME:
         raise WireError(f"a message holds {len(frame):,} bytes outside its arrays; the limit is {FRAME:,}")
     return frame
+
+
+def body_size(message: Message) -> int:
+    return sum(len(array.data) for array in _arrays(message))
 
 
 def body_frames(message: Message) -> Iterator[bytes]:
@@ -109,6 +113,10 @@ class Incoming:
         rest = memoryview(frame)
         while rest:
             size = self._sizes[len(self._done)]
+            if self._array is None and size <= len(rest):
+                self._done.append(bytes(rest[:size]))
+                rest = rest[size:]
+                continue
             # A BytesIO fills the bytes that it is given in place, and hands them back without a copy.
             array = self._array = self._array or BytesIO(bytes(min(size, _TRUSTED)))
             rest = rest[array.write(rest[: size - array.tell()]) :]
@@ -118,29 +126,16 @@ class Incoming:
 
     def message(self) -> Message:
         """The whole message. This hands over the bytes, so it can be called once."""
+        chunks, self._done = self._done, []
+        chunks += [b""] * (len(self._sizes) - len(chunks))  # empty arrays at the end come in no frame
         try:
-            message = flower.from_bytes(self._skeleton)
+            return flower.from_bytes(self._skeleton, chunks)
+        except IndexError:
+            raise WireError("a message's head miscounts its arrays") from None
         except Exception as error:  # Flower's decoder raises whatever the bytes provoke
             raise WireError("a message's head cannot be read") from error
-        arrays = _arrays(message)
-        if len(arrays) != len(self._sizes):
-            raise WireError("a message's head miscounts its arrays")
-        for array, data in zip(arrays, self._done, strict=False):  # empty arrays at the end have no bytes
-            array.data = data
-        self._done = []
-        return message
 
 
 def _arrays(message: Message) -> list[Array]:
     records = message.content.values() if message.has_content() else ()
     return [array for record in records if isinstance(record, ArrayRecord) for array in record.values()]
-
-
-def _hollow(content: RecordDict) -> RecordDict:
-    """`content` without its arrays' bytes."""
-    hollow = RecordDict()
-    for key, record in content.items():
-        if isinstance(record, ArrayRecord):
-            record = ArrayRecord({k: Array(a.dtype, tuple(a.shape), a.stype, b"") for k, a in record.items()})
-        hollow[key] = record
-    return hollow
