@@ -15,7 +15,7 @@ from hedgerow.tasks.sources.split import Split
 FEW_CLASSES = 20
 
 
-@lru_cache(4_096)
+@lru_cache(1_024)
 def fold(text: str) -> str:
     """`text` without the differences that typing brings: case, spacing, and 01 or 1.0 for 1."""
     text = " ".join(normalize("NFKC", text).casefold().split())
