@@ -32,15 +32,13 @@ class CenteredClipping(Rule):
     _previous: Native = PrivateAttr(None)
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
-        previous = self._previous
-        centre = None if previous is None else updates.vector(previous, "remembered aggregate")
-        weights = np.zeros(updates.n)
+        result, weights = self._previous, np.zeros(updates.n)
         for _ in range(self.iterations):
+            centre = None if result is None else updates.vector(result, "remembered aggregate")
             distances = updates.distances_to(centre)
             step = clip_factors(distances, self.radius or median(distances)) / updates.n
             rest = 1 - step.sum()
-            result = updates.combine(step, centre, rest)
-            centre, weights = updates.vector(result), rest * weights + step
+            result, weights = updates.combine(step, centre, rest), rest * weights + step
         return Outcome(
             result, weights, "clipped to nothing", lambda: setattr(self, "_previous", copy(result))
         )

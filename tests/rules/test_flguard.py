@@ -4,8 +4,7 @@ import torch
 from torch.nn import functional
 
 from hedgerow import rules
-from hedgerow.rules import contrastive
-from hedgerow.rules.kernels import loops
+from hedgerow.rules.flguard import contrastive
 from tests.rules.support import assert_close, honest, run
 
 
@@ -32,7 +31,7 @@ def test_the_optimiser_is_adamw():
     for step, slope in enumerate(slopes, 1):
         parameter.grad = torch.tensor(slope)
         optimiser.step()
-        loops.adamw(weights, slope, *moments, step, 0.1, 0.01)
+        contrastive.adamw(weights, slope, *moments, step, 0.1, 0.01)
     assert_close(weights, parameter.numpy())
 
 

@@ -89,7 +89,7 @@ def adopt(updates: Any) -> tuple[Backend, Native, Any]:
     dtype = host(updates.new_empty(0, device="cpu")).dtype if on_device else matrix.dtype
     if dtype.kind not in "fiub":
         raise SettingError(f"updates must be real numbers, not {updates.dtype}")
-    module = backend("gpu" if on_device else "cpu")
+    module = _backend("gpu" if on_device else "cpu")
     return module, module.prepare(matrix, single=dtype.kind == "f" and dtype.itemsize <= 4), updates
 
 
@@ -102,7 +102,7 @@ def give_back(vector: Native, prototype: Any) -> Any:
 
 
 @cache
-def backend(name: str) -> Any:
+def _backend(name: str) -> Any:
     """The backend of that name, loaded on first use since numba and torch are slow to import."""
     return import_module(f"{__name__}.{name}")
 

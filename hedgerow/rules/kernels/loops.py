@@ -207,18 +207,3 @@ def _average(tile: Any, keep: int, total: Any) -> None:
     for i in range(keep):
         for k in range(LANES):
             total[k] += share * tile[i, k]
-
-
-@compiled
-def adamw(weights: Any, slope: Any, mean: Any, square: Any, step: int, rate: float, decay: float) -> None:
-    """One AdamW step on flat float32 arrays, in one pass."""
-    single = np.float32
-    shrink, pace, unbias = (
-        single(1 - rate * decay),
-        single(rate / (1 - 0.9**step)),
-        single(1 / (1 - 0.999**step)),
-    )
-    for k in range(len(weights)):
-        mean[k] = single(0.9) * mean[k] + single(0.1) * slope[k]
-        square[k] = single(0.999) * square[k] + single(0.001) * slope[k] * slope[k]
-        weights[k] = shrink * weights[k] - pace * mean[k] / (np.sqrt(unbias * square[k]) + single(1e-8))

@@ -9,7 +9,6 @@ from pydantic import Field, PositiveInt, PrivateAttr
 
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
-from hedgerow.rules import contrastive
 from hedgerow.rules.algebra import lowest, mask, principal_scores, product
 from hedgerow.rules.base import Context, Rule
 from hedgerow.rules.kernels import Indices, Mask
@@ -32,6 +31,8 @@ class Branch:
     def majority(self, features: Array, method: str) -> Mask:
         """Which rows lie in the larger of two clusters, given their values at `columns`."""
         from scipy.cluster.hierarchy import leaves_list, linkage
+
+        from hedgerow.rules.flguard import contrastive
 
         n = len(features)
         if n < 3 or (features == features[0]).all():
@@ -128,6 +129,8 @@ class FLGuard(Rule):
         return Window(np.array([updates.d, window.size[1] + 1]), window.columns, rows)
 
     def _fit(self, window: Window, context: Context) -> tuple[Branch, ...]:
+        from hedgerow.rules.flguard import contrastive
+
         width, total = min(self.width, window.size[0]), len(window.columns)
         views = np.sort(lowest(-_variances(window.rows[:, :-width]), width)), np.arange(total - width, total)
 

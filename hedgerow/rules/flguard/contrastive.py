@@ -2,12 +2,13 @@
 
 Encoder: h = dropout(leaky(x W₀ + b₀)). Projector: z = unit(leaky(h W₁ + b₁) W₂ + b₂).
 A network is one array (3, D + 1, D): each layer's weights, with its bias as the last row.
+Import this on first use, since it loads numba.
 """
 
 import numpy as np
 
 from hedgerow.layout import Array
-from hedgerow.rules import kernels
+from hedgerow.rules.kernels.compiler import compiled
 
 BATCH = 32
 EPOCHS = 5
@@ -41,7 +42,7 @@ def fit(rows: Array, random: np.random.Generator) -> Array:
             survivors = (random.random(views.shape, np.float32) >= DROPOUT) / np.float32(1 - DROPOUT)
             gradient(network, views, survivors, slope)
             step += 1
-            kernels.backend("loops").adamw(*flat, step, LEARNING_RATE, WEIGHT_DECAY)
+            adamw(*flat, step, LEARNING_RATE, WEIGHT_DECAY)
     return network[0].copy()
 
 
@@ -74,6 +75,23 @@ def gradient(network: Array, views: Array, survivors: Array, out: Array) -> None
             error = (
                 error @ network[layer, :-1].T * (hidden_slopes if layer == 2 else encoder_slopes * survivors)
             )
+
+
+@compiled
+def adamw(
+    weights: Array, slope: Array, mean: Array, square: Array, step: int, rate: float, decay: float
+) -> None:
+    """One AdamW step on flat float32 arrays, in one pass."""
+    single = np.float32
+    shrink, pace, unbias = (
+        single(1 - rate * decay),
+        single(rate / (1 - 0.9**step)),
+        single(1 / (1 - 0.999**step)),
+    )
+    for k in range(len(weights)):
+        mean[k] = single(0.9) * mean[k] + single(0.1) * slope[k]
+        square[k] = single(0.999) * square[k] + single(0.001) * slope[k] * slope[k]
+        weights[k] = shrink * weights[k] - pace * mean[k] / (np.sqrt(unbias * square[k]) + single(1e-8))
 
 
 def _linear(layer: Array, rows: Array) -> Array:
