@@ -23,8 +23,8 @@ class Request:
         buffers = [int(index) for index in config.get("buffers", "").split(",") if index]
         return cls(arrays, Layout.of(arrays, buffers), config.get("exchange", "weights"), round_of(config))
 
-    def update(self, reply: Sequence[Array], out: Vector | None = None) -> Vector:
-        return self.layout.update(self.arrays, reply, self.exchange, out)
+    def update(self, reply: Sequence[Array]) -> Vector:
+        return self.layout.update(self.arrays, reply, self.exchange)
 
     def reply(self, update: Array, honest: Sequence[Array]) -> list[Array]:
         """The arrays that carry `update`, with the buffers of the `honest` reply."""

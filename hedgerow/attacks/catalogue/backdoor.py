@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import ceil
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -61,7 +61,7 @@ class Backdoor(_Backdoor):
     Gu et al., "BadNets", arXiv 2017; Bagdasaryan et al., "How To Backdoor Federated Learning", AISTATS 2020.
     """
 
-    name: ClassVar[str] = "backdoor"
+    name = "backdoor"
 
     share: Share = 0.32
     """The share of the samples that are stamped."""
@@ -100,7 +100,7 @@ class SemanticBackdoor(_Backdoor):
     Bagdasaryan et al., "How To Backdoor Federated Learning", AISTATS 2020.
     """
 
-    name: ClassVar[str] = "semantic-backdoor"
+    name = "semantic-backdoor"
 
     source: NonNegativeInt = 7
     """The class in which the feature is sought."""

@@ -1,7 +1,5 @@
 """The crudest attack: every weight the same."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 
@@ -18,7 +16,7 @@ class Constant(SoloAttack):
     Näscher, thesis on poisoning FedStellar, University of Zurich, 2023.
     """
 
-    name: ClassVar[str] = "constant"
+    name = "constant"
 
     value: float = Field(9999.0, ge=-3e38, le=3e38)
     """What every entry becomes."""

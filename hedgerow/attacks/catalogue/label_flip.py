@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
@@ -25,7 +25,7 @@ class LabelFlip(DataAttack):
     Tolpegin et al., ESORICS 2020 (targeted); Shejwalkar et al., IEEE S&P 2022 (static and dynamic).
     """
 
-    name: ClassVar[str] = "label-flip"
+    name = "label-flip"
 
     source: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
     """The class or classes to relabel. By default all."""

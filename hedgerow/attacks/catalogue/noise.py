@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from hedgerow.attacks.base import DataAttack, Share, SoloAttack
 from hedgerow.attacks.knowledge import Trained
-from hedgerow.attacks.noises import Kind, noisy
 from hedgerow.attacks.sampling import altered, pick
 from hedgerow.layout import Array
 
 if TYPE_CHECKING:
     from hedgerow.tasks.samples import Samples
+
+Kind = Literal["gaussian", "salt", "salt-and-pepper"]
+
+
+def noisy(values: Array, kind: Kind, level: float, rng: np.random.Generator) -> Array:
+    """`values` with noise whose bounds are [0, 1], or [−1, 1] if any value is negative.
+
+    "gaussian" adds N(0, level) and clamps; "salt" sets an entry to 1 with probability `level`;
+    "salt-and-pepper" sets it to either bound.
+    """
+    low = -1 if (values < 0).any() else 0
+    if kind == "gaussian":
+        result = np.clip(values + level**0.5 * rng.standard_normal(values.shape, np.float32), low, 1)
+    else:
+        draw = rng.random(values.shape, np.float32)
+        result = np.where(draw < level, 1, values)
+        if kind == "salt-and-pepper":
+            result = np.where(draw < level / 2, low, result)
+    return np.asarray(result, values.dtype)
 
 
 class Noise(SoloAttack):
@@ -24,7 +42,7 @@ class Noise(SoloAttack):
     Näscher, thesis on poisoning FedStellar, University of Zurich, 2023.
     """
 
-    name: ClassVar[str] = "noise"
+    name = "noise"
 
     kind: Kind = "gaussian"
     """The noise: "gaussian", "salt" or "salt-and-pepper"."""
@@ -47,7 +65,7 @@ class SampleNoise(DataAttack):
     Näscher, thesis on poisoning FedStellar, University of Zurich, 2023.
     """
 
-    name: ClassVar[str] = "sample-noise"
+    name = "sample-noise"
 
     kind: Kind = "salt"
     """The noise: "gaussian", "salt" or "salt-and-pepper"."""

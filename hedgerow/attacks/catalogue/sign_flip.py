@@ -1,7 +1,5 @@
 """Gradient ascent."""
 
-from typing import ClassVar
-
 from pydantic import Field
 
 from hedgerow.attacks.base import SoloAttack
@@ -17,7 +15,7 @@ class SignFlip(SoloAttack):
     Li et al., "RSA: Byzantine-Robust Stochastic Aggregation Methods", AAAI 2019.
     """
 
-    name: ClassVar[str] = "sign-flip"
+    name = "sign-flip"
 
     scale: float = Field(1.0, gt=0)
     """How many times longer than the honest update."""
