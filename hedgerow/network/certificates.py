@@ -10,6 +10,7 @@ from secrets import token_hex
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -22,6 +23,8 @@ BACKDATING = timedelta(days=2)
 
 NODE_LIFETIME = timedelta(days=2 * 365)
 AUTHORITY_LIFETIME = timedelta(days=20 * 365)
+
+_DAMAGE = (ValueError, TypeError, KeyError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion)
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,19 @@ class Credentials:
             key = serialization.load_pem_private_key(self.key_file.read_bytes(), None)
             authority = x509.load_pem_x509_certificate(self.authority_file.read_bytes())
             certificate = self.certificate
-        except (OSError, ValueError) as error:
-            raise HedgerowError(f"the certificates in {self.folder} cannot be read: {error}") from None
-        if key.public_key() != certificate.public_key():
-            raise HedgerowError(
-                f"{self.key_file} is not the key of {self.certificate_file}; copy the kit again"
-            )
-        if certificate.issuer != authority.subject:
-            raise HedgerowError(f"{self.certificate_file} was not issued by the CA in {self.authority_file}")
+            if key.public_key() != certificate.public_key():
+                raise HedgerowError(
+                    f"{self.key_file} is not the key of {self.certificate_file}; copy the kit again"
+                )
+            if certificate.issuer != authority.subject:
+                raise HedgerowError(
+                    f"{self.certificate_file} was not issued by the CA in {self.authority_file}"
+                )
+            for signed in (authority, certificate):
+                signed.verify_directly_issued_by(authority)
+        except (OSError, *_DAMAGE) as error:
+            cause = str(error) or "a signature is wrong"
+            raise HedgerowError(f"the certificates in {self.folder} cannot be read: {cause}") from None
         now, start, end = datetime.now(UTC), certificate.not_valid_before_utc, certificate.not_valid_after_utc
         if now < start:
             raise HedgerowError(

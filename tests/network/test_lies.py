@@ -149,6 +149,13 @@ def test_large_replies_wait_for_a_slow_strategy(stage, monkeypatch):
     assert len(list(replies)) == 3
 
 
+def test_nodes_that_never_read_hold_up_no_ones_request(stage, monkeypatch):
+    monkeypatch.setattr("hedgerow.network.batch.SENDING_BYTES", wire.FRAME)  # one turn
+    *_, honest = (stage.liar(node).join() for node in range(3))
+    stage.ask(range(3), size=30_000_000)
+    assert honest.request()[1].metadata.dst_node_id == 2
+
+
 def test_streams_that_never_close_do_not_pile_up(stage):
     """The Grid cannot finish closing a stream whose node leaves part of a request unread."""
     for _ in range(gate.MAX_STREAMS):

@@ -1,12 +1,17 @@
 """The dialling end, with several workers and against a Grid that breaks the protocol."""
 
+import logging
+import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from threading import Barrier, Event, Thread
+from types import SimpleNamespace
 
 import grpc
+import numpy as np
 import pytest
 from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -15,10 +20,12 @@ from hedgerow.errors import HedgerowError
 from hedgerow.network import GrpcGrid, Uplink, flower, wire
 from hedgerow.network.certificates import Authority
 from hedgerow.network.diagnosis import UnreachableError, check_connection
-from hedgerow.network.grid import node_context
+from hedgerow.network.grid import answer, node_context
 from hedgerow.network.roster import Roster
+from hedgerow.network.stream import Stream
+from hedgerow.network.traffic import Traffic
 from hedgerow.network.wire import Signal
-from tests.federation import eventually, issue
+from tests.federation import eventually, issue, record
 from tests.network.liar import head
 
 
@@ -120,3 +127,37 @@ def test_a_certificate_that_the_server_finds_out_of_date_is_named(tmp_path, monk
         monkeypatch.setattr(type(early), "check", lambda _: None)
         with pytest.raises(UnreachableError, match="check the clock on that machine"):
             check_connection(address, early)
+
+
+def test_damaged_requests_are_answered_or_end_the_connection(caplog):
+    """The channel here only plays back frames."""
+    caplog.set_level(logging.CRITICAL)
+    request = query()
+    request.content["arrays"] = record({"w": np.ones(3)})
+    whole, random, endings = wire.head_frame(request, 1), np.random.default_rng(0), Counter()
+    for _ in range(500):
+        damaged = bytearray(whole)
+        for position in random.integers(len(whole), size=random.integers(1, 4)):
+            damaged[position] = random.integers(256)
+        frames = iter([Signal.WELCOME.value, bytes(damaged), *wire.body_frames(request), Signal.FINISHED])
+        channel = SimpleNamespace(stream_stream=lambda _, frames=frames: lambda *_, **__: frames, close=int)
+        stream = Stream(channel, 1, None, Traffic())
+        assert stream.open()
+        for serial, message in iter(stream.inbox.get, None):
+            stream.send(serial, answer(app_that(int), message, node_context(0, 1)))
+        assert stream.finished or re.search("a message's head|a frame's length", stream.details)
+        endings[stream.finished] += 1
+    assert min(endings[True], endings[False]) > 50
+
+
+def test_both_ends_count_the_same_traffic(tmp_path):
+    server, roster, (client,) = issue(tmp_path, 1)
+    request = query()
+    request.content["arrays"] = record({"w": np.ones(300_000)})
+    with GrpcGrid("127.0.0.1:0", server, roster) as grid, running(app_that(int), grid.port, client) as uplink:
+        eventually(lambda: uplink.connected)
+        grid.send_and_receive([request])
+        here, there = grid.take_traffic()[0], uplink.take_traffic()
+        assert here.bytes_sent > 2_400_000
+        assert here == Traffic(there.bytes_received, there.bytes_sent, 1, 1)
+        assert uplink.take_traffic() == Traffic()
