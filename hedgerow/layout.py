@@ -29,25 +29,9 @@ class Layout:
 
     @classmethod
     def of(cls, arrays: Sequence[Array], buffers: Collection[int] = ()) -> Self:
-        """The layout of `arrays`. Beside `buffers`, it recognises integer arrays and batch norm."""
+        """The layout of `arrays`. `buffers` are all of them, as a server states; if none, they are found."""
         shapes, dtypes = tuple(a.shape for a in arrays), tuple(a.dtype for a in arrays)
-        found = {*buffers, *(index for index, dtype in enumerate(dtypes) if dtype.kind != "f")}
-        for variance in cls(shapes, dtypes, ()).variances:
-            found.update((variance - 1, variance))
-        return cls(shapes, dtypes, tuple(sorted(found)))
-
-    @cached_property
-    def variances(self) -> tuple[int, ...]:
-        """Batch norm's running variances: each follows its running mean, and precedes a scalar counter."""
-        shapes = self.shapes
-        return tuple(
-            index - 1
-            for index, dtype in enumerate(self.dtypes[2:], 2)
-            if dtype.kind == "i"
-            and shapes[index] == ()
-            and len(shapes[index - 1]) == 1
-            and shapes[index - 1] == shapes[index - 2]
-        )
+        return cls(shapes, dtypes, tuple(sorted({*(buffers or evident_buffers(arrays)), *_integers(arrays)})))
 
     @cached_property
     def spans(self) -> dict[int, slice]:
@@ -95,3 +79,33 @@ class Layout:
         return self.unflatten(
             update if exchange == "gradients" else self.flatten(sent) - update, buffers_from
         )
+
+
+def evident_buffers(arrays: Sequence[Array], names: Sequence[str] = ()) -> set[int]:
+    """The arrays that no one need declare to be buffers: integers, and batch norm's statistics."""
+    statistics = (index for variance in variances(arrays, names) for index in (variance - 1, variance))
+    return {*_integers(arrays), *statistics}
+
+
+def variances(arrays: Sequence[Array], names: Sequence[str] = ()) -> list[int]:
+    """Batch norm's running variances. Each follows its running mean, and precedes a scalar counter.
+
+    So might a layer norm's bias. Unless torch's name for it tells, a scale and a shift must come first too.
+    """
+    found = []
+    for index in range(1, len(arrays) - 1):
+        counter, shape = arrays[index + 1], arrays[index].shape
+        if counter.ndim == 0 and counter.dtype.kind == "i" and len(shape) == 1:
+            name = names[index] if names else ""
+            first = index - (1 if name.endswith("running_var") else 3)
+            if (
+                first >= 0
+                and not name.endswith("bias")
+                and all(a.shape == shape for a in arrays[first:index])
+            ):
+                found.append(index)
+    return found
+
+
+def _integers(arrays: Sequence[Array]) -> set[int]:
+    return {index for index, array in enumerate(arrays) if array.dtype.kind != "f"}

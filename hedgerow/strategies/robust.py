@@ -20,7 +20,7 @@ from hedgerow.strategies.aggregator import Aggregator
 from hedgerow.strategies.optimizers import SGD, Optimizer
 from hedgerow.strategies.outcome import Outcome
 from hedgerow.strategies.replies import answers, consensus, metrics_in
-from hedgerow.strategies.sampling import Sample, wait_for_nodes
+from hedgerow.strategies.sampling import Attendance, Sample, wait_for_nodes
 from hedgerow.strategies.screening import Rejection
 
 log = logging.getLogger("flwr")  # where a Flower user looks for what a strategy does
@@ -87,12 +87,12 @@ class RobustStrategy(Strategy):
         self.outcome = Outcome(0)
         """The verdicts of the latest round."""
         self.num_rounds: int | None = None
-        self._trainers = Sample(fraction_train, min_train_nodes)
-        self._evaluators = Sample(fraction_evaluate, min_evaluate_nodes)
-        self._min_available = min_available_nodes
+        trainers = Sample(fraction_train, min_train_nodes)
+        evaluators = Sample(fraction_evaluate, min_evaluate_nodes)
+        self.attendance = Attendance(trainers, evaluators, min_available_nodes, min_replies)
+        """It may be replaced between rounds."""
         self._keys = arrayrecord_key, configrecord_key
-        self._root = root
-        self._min_replies = min_replies
+        self._root = root if "root" in self.rule.needs else None
         self._patience = patience
         self._skips = 0
 
@@ -102,7 +102,7 @@ class RobustStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        nodes = self._sample(self._trainers, grid, MessageType.TRAIN, server_round)
+        nodes = self._sample(self.attendance.trainers, grid, MessageType.TRAIN, server_round)
         self._screen = self.aggregator.screen(arrays, nodes)
         self._config = self._screen.instructions(config, server_round)
         return self._messages(nodes, MessageType.TRAIN, server_round, arrays, self._config)
@@ -115,10 +115,11 @@ class RobustStrategy(Strategy):
             return None, None
         outcome = self.outcome = self.aggregator.collect(screen, replies, server_round)
         answered = len(screen.nodes) - sum(why.kind == "absent" for why in outcome.rejections.values())
-        if answered < self._min_replies:
-            outcome.skipped = f"{answered} of {len(screen.nodes)} nodes replied, and {self._min_replies} must"
+        if answered < (needed := self.attendance.replies):
+            outcome.skipped = f"{answered} of {len(screen.nodes)} nodes replied, and {needed} must"
         else:
-            arrays = self.aggregator.decide(screen, outcome, rounds=self.num_rounds, **self._root_update())
+            root = None if self._root is None else screen.update_of(self._root, self._config)
+            arrays = self.aggregator.decide(screen, outcome, rounds=self.num_rounds, root=root)
         if outcome.rejections:
             log.info("Round %d leaves out %s", server_round, _left_out(outcome))
         self._skips = self._skips + 1 if outcome.skipped else 0
@@ -130,7 +131,7 @@ class RobustStrategy(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        self._evaluating = self._sample(self._evaluators, grid, MessageType.EVALUATE, server_round)
+        self._evaluating = self._sample(self.attendance.evaluators, grid, MessageType.EVALUATE, server_round)
         config = ConfigRecord({**config, "server-round": server_round})
         return self._messages(self._evaluating, MessageType.EVALUATE, server_round, arrays, config)
 
@@ -176,9 +177,10 @@ class RobustStrategy(Strategy):
     ) -> Result:
         """As Flower's `Strategy.start`, but it takes replies as they come and can begin at any round."""
         if (size := getattr(grid, "size", None)) is not None:
-            if size < (needed := self._needed(self._trainers)):
+            trainers = self.attendance.trainers
+            if size < (needed := self.attendance.needed(trainers)):
                 raise SettingError(f"the strategy waits for {needed} nodes, and the Grid has only {size}")
-            self.rule.check(self._trainers.size(size) or size)
+            self.rule.check(trainers.size(size) or size)
         self.summary()
         self.num_rounds, result = num_rounds, Result(initial_arrays)
         for number in range(first_round - 1, num_rounds + 1):
@@ -200,13 +202,10 @@ class RobustStrategy(Strategy):
                 _keep(result.evaluate_metrics_serverapp, number, evaluate_fn(number, result.arrays))
         return result
 
-    def _needed(self, sample: Sample) -> int:
-        return max(self._min_available, sample.minimum, 1) if sample.fraction else 0
-
     def _sample(self, sample: Sample, grid: Grid, purpose: str, server_round: int) -> list[int]:
         if not sample.fraction:
             return []
-        nodes = wait_for_nodes(grid, self._needed(sample), self._patience)
+        nodes = wait_for_nodes(grid, lambda: self.attendance.needed(sample), self._patience)
         return sample.draw(nodes, self.aggregator.secret, purpose, server_round)
 
     def _messages(
@@ -214,14 +213,6 @@ class RobustStrategy(Strategy):
     ) -> list[Message]:
         content = RecordDict(dict(zip(self._keys, (arrays, config), strict=True)))
         return [Message(content, node, kind, group_id=str(server_round)) for node in nodes]
-
-    def _root_update(self) -> dict[str, Any]:
-        if self._root is None:
-            return {}
-        screen = self._screen
-        config: dict[str, Any] = dict(self._config)
-        trained, _, _ = self._root.fit([array.copy() for array in screen.sent], config)
-        return {"root": screen.layout.update(screen.sent, trained, screen.exchange)}
 
 
 class StalledError(HedgerowError):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from flwr.serverapp import Grid
@@ -35,10 +35,23 @@ class Sample:
         return sorted(nodes[index] for index in chosen)
 
 
-def wait_for_nodes(grid: Grid, needed: int, patience: float) -> list[int]:
-    """The available nodes in order, once there are `needed`; an error if that takes `patience` seconds."""
+@dataclass(frozen=True)
+class Attendance:
+    """Who is asked in a round. It waits until so many are `available`, and needs so many `replies`."""
+
+    trainers: Sample
+    evaluators: Sample
+    available: int
+    replies: int
+
+    def needed(self, sample: Sample) -> int:
+        return max(self.available, sample.minimum, 1) if sample.fraction else 0
+
+
+def wait_for_nodes(grid: Grid, quorum: Callable[[], int], patience: float) -> list[int]:
+    """The available nodes in order, once there is a `quorum`; an error if that takes `patience` seconds."""
     started, reminder = time.monotonic(), 1.0
-    while len(nodes := sorted(grid.get_node_ids())) < needed:
+    while len(nodes := sorted(grid.get_node_ids())) < (needed := quorum()):
         waited, lack = time.monotonic() - started, f"{len(nodes)} of the {needed} nodes needed are available"
         if waited > patience:
             raise HedgerowError(f"gave up after waiting {patience:g} s: {lack}")

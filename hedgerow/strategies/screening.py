@@ -1,14 +1,15 @@
 """Screening: the one place where untrusted arrays are checked and become rows of the update matrix."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord
+from flwr.client import NumPyClient
 
 from hedgerow.errors import SettingError
-from hedgerow.layout import Array, Exchange, Layout
+from hedgerow.layout import Array, Exchange, Layout, Vector, evident_buffers, variances
 from hedgerow.network.arrays import view
 from hedgerow.options import unknown
 
@@ -55,7 +56,9 @@ class Screen:
         if strays := set(buffers).difference(self.names):
             raise unknown("buffer", min(strays), self.names)
         self.sent = [view(array) for array in sent.values()]
-        self.layout = Layout.of(self.sent, [i for i, name in enumerate(self.names) if name in buffers])
+        stated = {index for index, name in enumerate(self.names) if name in buffers}
+        self.layout = Layout.of(self.sent, stated | evident_buffers(self.sent, self.names))
+        self._variances = set(variances(self.sent, self.names))
         if not self.layout.size:
             raise SettingError("the model has no floating-point array to train")
         self.exchange = exchange
@@ -64,7 +67,7 @@ class Screen:
         self._buffers: dict[int, list[Array]] = {}
         shape = (len(self._rows), self.layout.size)
         fits = previous and len(previous._matrix) >= shape[0] and previous.layout.size == shape[1]
-        self._matrix: Array = previous._matrix if previous and fits else np.empty(shape, np.float32)
+        self._matrix: Array = previous._matrix if previous and fits else _matrix(*shape)
 
     def instructions(self, config: ConfigRecord, server_round: int) -> ConfigRecord:
         """`config`, with what a client must know to send an update that fits."""
@@ -84,6 +87,13 @@ class Screen:
         except _RefusedError as refusal:
             return refusal.rejection
         return None
+
+    def update_of(self, root: NumPyClient, config: Mapping[str, Any]) -> Vector:
+        """The update of the server's own client, for rules that measure the others against it."""
+        arrays, _, _ = root.fit([array.copy() for array in self.sent], dict(config))
+        if tuple(map(np.shape, arrays)) != self.layout.shapes:
+            raise SettingError("the `root` client returned arrays of other shapes than it was sent")
+        return self.layout.update(self.sent, arrays, self.exchange)
 
     def updates(self) -> tuple[list[int], Array]:
         """The admitted nodes in order, and their updates. Nothing can be admitted after this."""
@@ -127,9 +137,19 @@ class Screen:
         if buffer.dtype.kind == "f":
             # A model may rightly hold -inf in a buffer, as a mask.
             _check_values(buffer[buffer != self.sent[index]], what)
-        if index in self.layout.variances and (buffer < 0).any():
+        if index in self._variances and (buffer < 0).any():
             raise _RefusedError("malformed", f"{what} holds a negative variance")
         return buffer
+
+
+def _matrix(nodes: int, size: int) -> Array:
+    try:
+        return np.empty((nodes, size), np.float32)
+    except MemoryError:
+        raise SettingError(
+            f"{nodes:,} updates of {size:,} parameters take {4e-9 * nodes * size:,.0f} GB, which is more"
+            " memory than this machine has; sample fewer nodes in each round"
+        ) from None
 
 
 def _check_values(values: Array, what: str) -> None:

@@ -107,6 +107,31 @@ def test_an_invalid_reply_is_named_and_changes_nothing(case, rule):
     assert not np.array_equal(model["weight"], MODEL["weight"])
 
 
+def test_no_bytes_in_a_reply_stop_a_round_or_spoil_the_model():
+    random, kinds = np.random.default_rng(0), set()
+    dtypes = ["?", "u1", "i1", ">i8", "f2", "g", "S0", "V4", "M8[s]", "f4,f4"]
+
+    def lie(arrays, _):
+        array = arrays[name := random.choice(list(MODEL))]
+        if random.random() < 0.2:
+            array = np.ones(array.shape, random.choice(dtypes))
+        data = bytearray(Array(np.asarray(array)).data)
+        for _ in range(random.integers(3)):
+            data[random.integers(len(data))] = random.choice([random.integers(256), *b"-9L(,\x7f\xff"])
+        arrays[name] = Array("float32", array.shape, "numpy.ndarray", bytes(data))
+
+    grid = LocalGrid(app_with(lie, liars=[0]), 3)
+    for _ in range(400):
+        model, outcome, _ = play(None, "median", grid=grid)
+        assert outcome.skipped is None
+        assert outcome.rejections.keys() <= {0}
+        kinds.add(outcome.rejections[0].kind if outcome.rejections else "kept")
+        for name, array in model.items():
+            assert (array.dtype, array.shape) == (MODEL[name].dtype, MODEL[name].shape)
+            assert (abs(array - MODEL[name]) <= 5).all()
+    assert kinds == {"kept", "malformed", "non-finite"}
+
+
 def test_invalid_replies_over_grpc(tmp_path):
     current = []
     with grpc_grid(app_with(lambda *reply: current[-1](*reply)), NODES, tmp_path) as grid:

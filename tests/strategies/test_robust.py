@@ -1,14 +1,18 @@
 import numpy as np
 import pytest
 import torch
+from flwr.app import ArrayRecord
 from flwr.client import NumPyClient
 
 from hedgerow import attacks, rules
 from hedgerow.client import client_app
+from hedgerow.client.momentum import Momentum
 from hedgerow.errors import HedgerowError, SettingError
+from hedgerow.layout import Layout
 from hedgerow.network import LocalGrid
 from hedgerow.strategies import SGD, Adam, RobustStrategy
 from hedgerow.strategies.sampling import wait_for_nodes
+from hedgerow.strategies.screening import Screen
 from tests.federation import named, record, scripted
 
 START = {"w": np.zeros(6, np.float32)}
@@ -91,7 +95,7 @@ def test_a_step_that_overflows_the_model_is_skipped():
 
 def test_waiting_for_nodes_ends():
     with pytest.raises(HedgerowError, match="2 of the 3 nodes"):
-        wait_for_nodes(LocalGrid(scripted(None), 2), 3, patience=0.1)
+        wait_for_nodes(LocalGrid(scripted(None), 2), lambda: 3, patience=0.1)
 
 
 @pytest.mark.parametrize(
@@ -114,3 +118,47 @@ def test_a_round_logs_one_line_however_many_are_left_out(caplog):
     (line,) = (message for message in caplog.messages if "leaves out" in message)
     assert line.startswith("Round 1 leaves out node 0: its update holds NaN")
     assert line.endswith("; and 2 more")
+
+
+@pytest.mark.parametrize("names", [["norm.weight", "norm.bias", "clock.steps"], ["0", "1", "2"]])
+def test_a_layer_norm_before_a_counter_is_not_taken_for_batch_norm(names):
+    class Descend(NumPyClient):
+        def fit(self, parameters, config):
+            return [np.ones(3, np.float32), np.ones(3, np.float32), parameters[2] + 1], 1, {}
+
+    start = dict(zip(names, [np.ones(3, np.float32), np.zeros(3, np.float32), np.array(0)], strict=True))
+    grid = LocalGrid(client_app(lambda _: Momentum(Descend(), beta=0.5)), 3)
+    strategy = RobustStrategy("median", exchange="gradients", optimizer=SGD(), fraction_evaluate=0.0)
+    found = named(strategy.start(grid, record(start), 1).arrays)
+    assert [array.tolist() for array in found.values()] == [[0.5] * 3, [-0.5] * 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_named", "buffers"),
+    [
+        (torch.nn.BatchNorm1d(3), True, (2, 3, 4)),
+        (torch.nn.BatchNorm1d(3), False, (2, 3, 4)),
+        (torch.nn.BatchNorm1d(3, affine=False), True, (0, 1, 2)),
+    ],
+)
+def test_batch_norm_is_recognised(layer, is_named, buffers):
+    state = torch.nn.Sequential(layer, torch.nn.Linear(3, 2)).state_dict()
+    sent = ArrayRecord(state if is_named else [tensor.numpy() for tensor in state.values()])
+    assert Screen(sent, [0]).layout.buffers == buffers
+
+
+def test_the_root_trains_only_for_a_rule_that_needs_it():
+    class Misfit(NumPyClient):
+        def fit(self, parameters, config):
+            return [np.ones(1, np.float32)], 1, {}
+
+    grid = LocalGrid(client_app(lambda context: Pull(context.node_id)), 3)
+    RobustStrategy("median", root=Misfit()).start(grid, record(START), 1)
+    with pytest.raises(SettingError, match="`root` client returned arrays of other shapes"):
+        RobustStrategy("fltrust", root=Misfit()).start(grid, record(START), 1)
+
+
+def test_updates_that_no_memory_could_hold_are_refused(monkeypatch):
+    monkeypatch.setattr(Layout, "size", 10**15)
+    with pytest.raises(SettingError, match="sample fewer nodes"):
+        Screen(record(START), range(100))
