@@ -2,6 +2,6 @@
 
 from hedgerow.server.coordinator import Coordinator
 from hedgerow.server.rounds import Observer
-from hedgerow.server.serving import gather, listening
+from hedgerow.server.serving import gather, linger, listening
 
-__all__ = ["Coordinator", "Observer", "gather", "listening"]
+__all__ = ["Coordinator", "Observer", "gather", "linger", "listening"]

@@ -1,6 +1,5 @@
 """The round loop: it plays a scenario on a Grid, and keeps the run's record and checkpoints."""
 
-import math
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +14,7 @@ from hedgerow.network import GrpcGrid
 from hedgerow.network.arrays import pack, unpack
 from hedgerow.record import Line, RunDirectory
 from hedgerow.record.lines import line_of
+from hedgerow.server.quorum import wait_for_quorum
 from hedgerow.server.rounds import (
     Observer,
     conclude,
@@ -38,15 +38,8 @@ class Coordinator:
         self.arrays = pack(first, first.values())
         self._root = nodes.trainer(-1, nodes.task.root) if "root" in scenario.defence.needs else None
         self._examiner = examiner(nodes)
-        total, per_round, quorum = scenario.federation.nodes, scenario.federation.per_round, scenario.quorum
         self.strategy = RobustStrategy(
             scenario.rule(),
-            fraction_train=per_round / total,
-            fraction_evaluate=per_round / total,
-            min_train_nodes=min(per_round, quorum),
-            min_evaluate_nodes=1,
-            min_available_nodes=quorum,
-            min_replies=math.ceil(quorum * per_round / total),
             exchange=scenario.training.exchange,
             optimizer=server_optimizer(scenario.training),
             buffers=buffer_names(nodes.model),
@@ -77,23 +70,24 @@ class Coordinator:
         # A remote client can take back one round of its momentum, and no more.
         always = bool(scenario.training.client_momentum) and "nodes" not in keepers
         numbers = range(directory.round + 1, scenario.rounds + 1)
-        lines = (self._play(drilled, number) | _bytes(grid) for number in numbers)
+        lines = (self._play(grid, drilled, number) for number in numbers)
         observers = [*observers, lambda _: self.strategy.check_progress()]
         record_rounds(directory, lines, lambda: self._state(keepers), observers, always=always)
         return conclude(directory, self.arrays, self._examiner)
 
-    def _play(self, grid: Grid, number: int) -> Line:
+    def _play(self, grid: Grid, drilled: Grid, number: int) -> Line:
         scenario, scores = self.scenario, {}
         started = time.perf_counter()
+        self.strategy.attendance = wait_for_quorum(grid, scenario)
         self.arrays, _ = self.strategy.train(
-            grid, number, self.arrays, ConfigRecord(), scenario.network.deadline
+            drilled, number, self.arrays, ConfigRecord(), scenario.network.deadline
         )
         outcome, trained = self.strategy.outcome, time.perf_counter()
         outcome.seconds["train"] = trained - started - outcome.seconds.get("aggregate", 0)
         if scenario.is_scored(number):
             scores = self._score(grid, number)
             outcome.seconds["evaluate"] = time.perf_counter() - trained
-        return line_of(outcome, attacking(scenario.attackers, number), scores)
+        return line_of(outcome, attacking(scenario.attackers, number), scores) | _bytes(grid)
 
     def _score(self, grid: Grid, number: int) -> dict[str, float]:
         if self._examiner:

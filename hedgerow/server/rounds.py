@@ -60,8 +60,11 @@ def named(model: ArrayRecord) -> State:
 
 def restored(model: ArrayRecord, saved: Mapping[str, Any]) -> ArrayRecord:
     """The inverse of `named`, for arrays that must be shaped as those of `model`."""
-    if {name: a.shape for name, a in saved.items()} != {name: a.shape for name, a in model.items()}:
-        raise SettingError("the run's checkpoint holds a model of another shape")
+    forms = [{name: (a.shape, a.dtype) for name, a in arrays.items()} for arrays in (saved, named(model))]
+    if forms[0] != forms[1]:
+        raise SettingError(
+            "the run's checkpoint holds a model of other shapes or types; has its code changed?"
+        )
     return pack(model, (saved[name] for name in model))
 
 

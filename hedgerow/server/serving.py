@@ -2,13 +2,16 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from hedgerow import addresses
 from hedgerow.kits import Kit
 from hedgerow.names import node_name
 from hedgerow.network import GrpcGrid
+from hedgerow.network.uplink import LAST_RETRY
 from hedgerow.scenario import Scenario
-from hedgerow.strategies.sampling import POLL_SECONDS, wait_for_nodes
+from hedgerow.server.quorum import wait_for_quorum
+from hedgerow.strategies.sampling import POLL_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +28,26 @@ def listening(kit: Kit) -> GrpcGrid:
 
 def gather(grid: GrpcGrid, scenario: Scenario) -> None:
     """Wait for a quorum, and then a while for the rest, so that a restart changes no round's members."""
-    wait_for_nodes(grid, scenario.quorum, scenario.network.patience)
-    deadline = time.monotonic() + scenario.network.gather
-    while missing := sorted(set(grid.roster.nodes()) - set(grid.get_node_ids())):
-        if time.monotonic() >= deadline:
-            log.warning("starting without %s; they may join later", ", ".join(map(node_name, missing)))
-            return
-        time.sleep(POLL_SECONDS)
+    wait_for_quorum(grid, scenario)
+    if missing := _missing(grid, grid.get_node_ids, scenario.network.gather):
+        log.warning("starting without %s; they may join later", missing)
+
+
+def linger(grid: GrpcGrid, scenario: Scenario) -> None:
+    """After the last round, give nodes that are dialling again the time to hear that the run is finished."""
+    if missing := _missing(grid, grid.connected, min(scenario.network.gather, LAST_RETRY + 1)):
+        log.warning("could not tell %s that the run is finished", missing)
 
 
 def binding(address: str, names: tuple[str, ...] = ()) -> str:
     """What to bind so as to be reached at `address` and by `names`: every interface, unless all are local."""
     host, port = addresses.split(address)
     return address if all(map(addresses.is_local, (host, *names))) else f"[::]:{port}"
+
+
+def _missing(grid: GrpcGrid, present: Callable[[], list[int]], seconds: float) -> str:
+    """Wait up to `seconds` for the whole roster to be `present`, and name those who are not."""
+    deadline = time.monotonic() + seconds
+    while (missing := set(grid.roster.nodes()).difference(present())) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    return ", ".join(map(node_name, sorted(missing)))

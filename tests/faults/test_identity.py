@@ -132,3 +132,15 @@ def test_nodes_are_revoked_added_and_renewed_while_the_server_runs(federate):
     cluster.release(0, 2)
     assert server.exits(0).count("keeping the previous roster") == 1
     assert cluster.members() == [[0, 1], [0, 1], [0, 1, 2, 3]]
+
+
+def test_the_quorum_follows_the_roster(federate):
+    cluster = federate(3, 2)
+    cluster.kits.add()
+    server, client = cluster.server(), cluster.client(0)
+    server.says("of the 3 nodes needed")
+    for node in (1, 2, 3):
+        cluster.kits.revoke(f"node-{node}")
+    for command in (server, client):
+        command.exits(0)
+    assert cluster.members() == [[0], [0]]

@@ -90,6 +90,13 @@ def test_clients_may_start_before_the_server_or_join_in_round_2(federate):
     assert cluster.members() == [[0, 1], [0, 1], ALL]
 
 
+def test_a_client_that_is_away_at_the_end_is_named(federate):
+    cluster = federate(2, 1, {"network.gather": 0.1, "network.quorum": 1})
+    server, client = cluster.server(), cluster.client(0)
+    assert "could not tell node-1 that the run is finished" in server.exits(0)
+    client.exits(0)
+
+
 STATEFUL = {
     "defence.rule": "centered-clipping",
     "training": {"server-momentum": 0.9, "client-momentum": 0.5},
