@@ -11,6 +11,7 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
     draft = path.with_name(f".{path.name}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)  # one left by a crash has its own permissions
         draft.touch(0o600 if private else 0o666)
         with draft.open("wb") as file:
             file.write(data)

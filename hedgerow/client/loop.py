@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
@@ -14,7 +15,8 @@ from hedgerow.kits import Kit
 from hedgerow.monitoring import ClientMetrics, DeviceMetrics, reporting_device, serving
 from hedgerow.network import Uplink
 from hedgerow.network.grid import arrays_of, node_context, restore_arrays
-from hedgerow.record.tensors import read_tensors, write_tensors
+from hedgerow.record.resuming import difference, fixed
+from hedgerow.record.tensors import read_state, write_state
 from hedgerow.scenario.sections import NODE_METRICS
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ def run_client(
     kit.credentials.check()
     state_file = state_file or kit.folder / "state.safetensors"
     context = node_context(kit.node, scenario.federation.nodes)
-    restore_arrays(context, read_tensors(state_file))
+    keeping = _keeping(context, state_file, fixed(scenario.table()) | {"node": kit.node})
     shared, nodes = nodes is not None, nodes or Nodes(scenario)
     client = nodes.client(context, attack)
     if not shared:
@@ -44,7 +46,7 @@ def run_client(
         log.warning("drill: an omniscient attack is shown the updates of %s", kit.credentials.name)
     registry = CollectorRegistry()
     work, devices = ClientMetrics(registry), DeviceMetrics(registry, kit.credentials.name)
-    app = client_app(lambda _: client, [work.mod, reporting_device(devices.device), _keeping(state_file)])
+    app = client_app(lambda _: client, [work.mod, reporting_device(devices.device), keeping])
     network = scenario.network
     uplink = Uplink(app, context, network.server, kit.credentials, patience=network.patience)
     work.connected = lambda: uplink.connected
@@ -53,11 +55,18 @@ def run_client(
     log.info("the run is finished")
 
 
-def _keeping(state_file: Path) -> Mod:
+def _keeping(context: Context, state_file: Path, origin: dict[str, Any]) -> Mod:
+    """Fill `context` from `state_file`, and return the mod that keeps the file up to date."""
+    state, found = read_state(state_file)
+    if found and (key := difference(found, origin)):
+        log.warning("%s is of a run with another %s, so this node starts afresh", state_file, key)
+    else:
+        restore_arrays(context, state)
+
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         reply = call_next(message, context)
         if context.state:
-            write_tensors(state_file, arrays_of(context))
+            write_state(state_file, arrays_of(context), origin)
         return reply
 
     return mod

@@ -21,10 +21,11 @@ from hedgerow.names import SERVER, node_name
 from hedgerow.network import LocalGrid
 from hedgerow.peers.local import LocalPeers
 from hedgerow.record import RunDirectory
-from hedgerow.record.directory import KIT, finished_already
+from hedgerow.record.resuming import KIT, finished_already
 from hedgerow.scenario import Scenario
 from hedgerow.scenario.sections import SERVER_METRICS
-from hedgerow.server import Coordinator, Observer, gather, listening
+from hedgerow.server import Coordinator, Observer, gather, linger, listening
+from hedgerow.server.quorum import attendance
 
 Runtime = Literal["local", "processes"]
 Summary = dict[str, Any]
@@ -51,7 +52,7 @@ def run(
         with recording as (directory, monitor), _watching(monitor, peers.present):
             return peers.run(directory, [monitor.observe, *observers] if monitor else list(observers))
     if runtime == "local":
-        return _coordinate(scenario, secret, recording, observers, lambda nodes, _: _in_process(nodes))
+        return _coordinate(scenario, secret, recording, observers, lambda nodes, *_: _in_process(nodes))
     with Processes(scenario.federation.nodes) as processes:
         grid = _on_loopback(scenario, out, processes)
         return _coordinate(scenario, secret, recording, observers, lambda *_: grid)
@@ -68,11 +69,13 @@ def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> Summary:
         return roster.nodes()
 
     @contextmanager
-    def connect(_: Nodes, monitor: Monitor | None) -> Iterator[Grid]:
+    def connect(_: Nodes, directory: RunDirectory, monitor: Monitor | None) -> Iterator[Grid]:
         with listening(kit) as grid:
-            with _watching(monitor, grid.get_node_ids):
-                gather(grid, kit.scenario)
+            if directory.round < kit.scenario.rounds:
+                with _watching(monitor, grid.get_node_ids):
+                    gather(grid, kit.scenario)
             yield grid
+            linger(grid, kit.scenario)
 
     recording = _recording(kit.scenario, out, True, KIT, enrolled, SERVER_METRICS)
     return _coordinate(kit.scenario, kit.manifest.secret, recording, observers, connect)
@@ -91,12 +94,12 @@ def _coordinate(
     secret: str,
     recording: AbstractContextManager[tuple[RunDirectory, Monitor | None]],
     observers: Iterable[Observer],
-    connect: Callable[[Nodes, Monitor | None], AbstractContextManager[Grid]],
+    connect: Callable[[Nodes, RunDirectory, Monitor | None], AbstractContextManager[Grid]],
 ) -> Summary:
     nodes = Nodes(scenario)
     prepare_torch(scenario.device, scenario.threads)
     coordinator, observers = Coordinator(nodes, secret), list(observers)
-    with recording as (directory, monitor), connect(nodes, monitor) as grid:
+    with recording as (directory, monitor), connect(nodes, directory, monitor) as grid:
         if monitor:
             observers.insert(0, lambda line: monitor.observe(line, coordinator.strategy.outcome.reports))
         with _watching(monitor, grid.get_node_ids):
@@ -113,11 +116,17 @@ def _recording(
     default_address: str | None = None,
 ) -> Iterator[tuple[RunDirectory, Monitor | None]]:
     """The run's directory, and its metrics if there is an address to serve them on."""
+
+    def quorum() -> int:
+        return attendance(scenario, len(list(roster()))).available
+
     monitor, address = None, scenario.monitoring.address
     with ExitStack() as stack:
         if address or default_address:
             registry = CollectorRegistry()
-            monitor = Monitor(registry, scenario, SERVER, roster)
+            monitor = Monitor(
+                registry, scenario, SERVER, roster, None if scenario.federation.has_peers else quorum
+            )
             stack.enter_context(serving(registry, address, default_address))
         directory = stack.enter_context(RunDirectory.open(out, scenario, resume=resume, runtime=runtime))
         if monitor:

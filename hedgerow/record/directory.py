@@ -6,21 +6,24 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
+from zlib import crc32
 
 import numpy as np
+from pydantic_core import from_json
 
 from hedgerow import scenario as scenarios
 from hedgerow.errors import HedgerowError, SettingError
 from hedgerow.files import write_atomically
 from hedgerow.layout import Array
 from hedgerow.names import node_name
-from hedgerow.record import reading
-from hedgerow.record.folders import check_vacant, locked
-from hedgerow.record.reading import CHECKPOINT, FORMAT, MODEL, ROUNDS, SCENARIO, SUMMARY, Line
+from hedgerow.record.folders import locked
+from hedgerow.record.reading import CHECKPOINT, FORMAT, MODEL, ROUNDS, SCENARIO, SUMMARY, Line, texts
+from hedgerow.record.resuming import KIT, check_usable, difference, fixed, sha256_of
 from hedgerow.record.summary import Tally
-from hedgerow.record.tensors import read_tensors, write_tensors
+from hedgerow.record.tensors import read_state, write_state, write_tensors
 from hedgerow.scenario import Scenario
 from hedgerow.states import State
 
@@ -28,14 +31,6 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SHARE = 0.05
 """Checkpoints take at most this share of a run's time. The rounds since the last one are played again."""
-
-KIT = "kit"
-"""The runtime of a server or a peer that was started from its kit."""
-
-FREE_TO_CHANGE = {
-    *("title", "description", "rounds", "device", "threads", "network", "monitoring", "evaluation"),
-    *("data.root", "data.code", "model.code"),
-}
 
 
 class RunDirectory:
@@ -45,10 +40,12 @@ class RunDirectory:
         self.runtime = runtime
         self.path = path
         self.scenario = scenario
-        self._checkpoint = read_tensors(path / CHECKPOINT)
+        self._checkpoint, self._origin = read_state(path / CHECKPOINT)
         self.round = int(self._checkpoint.pop("round", 0))
         """The last round played."""
-        self.tally = Tally()
+        self._tally = Tally()
+        self._record_checksum = 0
+        self._model: dict[str, str] = {}
         self._next_checkpoint = 0.0
 
     @classmethod
@@ -69,10 +66,12 @@ class RunDirectory:
         return state
 
     def append(self, line: Line) -> None:
+        text = json.dumps(line, separators=(",", ":"), allow_nan=False).encode()
         with self._writing() as file:
-            file.write(_encode(line))
+            file.write(text + b"\n")
         self.round = line["round"]
-        self.tally.add(line)
+        self._tally.add(line)
+        self._record_checksum = crc32(text, self._record_checksum)
 
     def save(self, state: Callable[[], State], *, now: bool = False) -> None:
         """Checkpoint the `state` after the last round appended, if one is due or it must be `now`."""
@@ -80,11 +79,13 @@ class RunDirectory:
             started = time.monotonic()
             with self._writing() as file:
                 os.fsync(file.fileno())  # the checkpoint must never be ahead of the record
-            write_tensors(self.path / CHECKPOINT, state() | {"round": np.array(self.round)})
+            origin = {"settings": fixed(self.scenario.table()), "record": self._record_checksum}
+            write_state(self.path / CHECKPOINT, state() | {"round": np.array(self.round)}, origin)
             self._next_checkpoint = started + (time.monotonic() - started) / CHECKPOINT_SHARE
 
     def save_model(self, arrays: Mapping[str, Array]) -> None:
         write_tensors(self.path / MODEL, arrays)
+        self._model = {"model-sha256": sha256_of(self.path / MODEL)}
 
     def summarise(self, status: str, **extras: Any) -> dict[str, Any]:
         """Write summary.json. `status` is "running", "finished", "stopped" or "failed"."""
@@ -94,8 +95,9 @@ class RunDirectory:
             "format": FORMAT,
             "status": status,
             "runtime": self.runtime,
-            **self.tally.summary(),
+            **self._tally.summary(),
             "attackers": attackers,
+            **self._model,
             **extras,
         }
         if scenario.federation.has_peers:
@@ -104,72 +106,42 @@ class RunDirectory:
         return summary
 
     def _begin(self) -> None:
-        scenario = self.scenario
-        lines = reading.read_rounds(self.path)[: self.round] if self.round else []
-        if len(lines) < self.round:
-            raise HedgerowError(f"{self.path / ROUNDS} ends before round {self.round}, which is checkpointed")
-        if self.round > scenario.rounds:
-            raise SettingError(f"rounds: {self.path} already has {self.round}, more than {scenario.rounds}")
-        for line in lines:
-            self.tally.add(line)
+        """Cut the record back to the checkpoint. Nothing is changed until both are known to be sound."""
+        path, kept = self.path, 0
+        if self._origin:
+            kept = self._recall()
+        elif (path / MODEL).exists():
+            raise SettingError(f"{path} has no {CHECKPOINT} to go on from; choose another folder")
+        elif (path / ROUNDS).exists() and (path / ROUNDS).stat().st_size:
+            log.warning("%s has no checkpoint, so the run starts again from round 1", path)
         self.summarise("running")
-        write_atomically(self.path / SCENARIO, scenarios.dump(scenario).encode())
-        write_atomically(self.path / ROUNDS, b"".join(map(_encode, lines)))
+        write_atomically(path / SCENARIO, scenarios.dump(self.scenario).encode())
+        with self._writing() as file:
+            file.truncate(kept)
+
+    def _recall(self) -> int:
+        """Take in the rounds up to the checkpoint, and return their length in the record."""
+        path, scenario, length = self.path, self.scenario, 0
+        if key := difference(self._origin["settings"], scenario.table()):
+            raise SettingError(f"{path / CHECKPOINT} is of a run with another {key}; choose another folder")
+        if self.round > scenario.rounds:
+            raise SettingError(f"rounds: {path} already has {self.round}, more than {scenario.rounds}")
+        for text in islice(texts(path), self.round):
+            self._record_checksum = crc32(text.rstrip(), self._record_checksum)
+            length += len(text)
+        if self._record_checksum != self._origin["record"]:
+            raise HedgerowError(
+                f"{path / ROUNDS} does not hold the {self.round} rounds that {CHECKPOINT} was written after;"
+                " restore the two from one copy, or choose another folder"
+            )
+        for text in islice(texts(path), self.round):
+            self._tally.add(from_json(text))
+        return length
 
     @contextmanager
-    def _writing(self) -> Iterator[Any]:
+    def _writing(self) -> Iterator[BinaryIO]:
         try:
             with (self.path / ROUNDS).open("ab") as file:
                 yield file
         except OSError as error:
             raise HedgerowError(f"cannot write {self.path / ROUNDS}: {error.strerror}") from None
-
-
-def check_usable(path: Path, scenario: Scenario, *, resume: bool, runtime: str) -> None:
-    """Refuse `path` unless it is new, or empty, or holds the beginning of `scenario` and is to be resumed."""
-    if not (path / SUMMARY).exists():
-        check_vacant(path)
-        return
-    began = reading.read_summary(path).get("runtime")
-    if not (path / CHECKPOINT).exists() and not (path / MODEL).exists():
-        return  # it never completed a round
-    if not resume:
-        raise SettingError(f"{path} already holds a run; pass --resume to go on with it, or choose another")
-    if key := difference(scenarios.read(path / SCENARIO), scenario.table()):
-        raise SettingError(f"{path} holds a run with another {key}; undo that, or choose another folder")
-    # Simulated nodes must not carry on a real run, and each runtime keeps its nodes' state in its own place.
-    nodes_have_state = scenario.federation.has_peers or scenario.training.client_momentum
-    if began != runtime and (KIT in (began, runtime) or nodes_have_state):
-        how = "from its kit" if began == KIT else f"with `hedgerow run --runtime {began}`"
-        raise SettingError(f"{path} was begun {how}; go on with it in the same way")
-
-
-def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
-    """The first key by which two scenarios, as tables, describe different runs."""
-    before, after = _fixed(first), _fixed(second)
-    return next((key for key in before | after if before.get(key) != after.get(key)), None)
-
-
-def finished_already(
-    path: Path, scenario: Scenario, *, resume: bool, runtime: str = KIT
-) -> dict[str, Any] | None:
-    """The summary, if `path` holds the whole run. A folder that cannot be used for the run is refused."""
-    check_usable(path, scenario, resume=resume, runtime=runtime)
-    summary = reading.read_summary(path) if (path / SUMMARY).exists() else {}
-    if (summary.get("status"), summary.get("rounds")) != ("finished", scenario.rounds):
-        return None
-    log.info("%s is finished already; raise `rounds` to go on", path)
-    return summary
-
-
-def _fixed(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By dotted key, the settings that a resumed run must keep."""
-    fixed: dict[str, Any] = {}
-    for key, value in table.items():
-        if prefix + key not in FREE_TO_CHANGE:
-            fixed |= _fixed(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return fixed
-
-
-def _encode(line: Line) -> bytes:
-    return json.dumps(line, separators=(",", ":"), allow_nan=False).encode() + b"\n"

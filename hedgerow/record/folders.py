@@ -1,7 +1,8 @@
 """What the directories of runs and of sweeps share: one writer at a time, and a format version."""
 
 import json
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,22 @@ def read_manifest(file: Path, kind: str, version: int) -> dict[str, Any]:
         found = manifest["format"]
     except OSError:
         raise SettingError(f"{file.parent} is not a {kind} directory: it has no {file.name}") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise SettingError(f"{file} is damaged") from None
     if found != version:
         raise SettingError(f"{file.parent} has format {found}, and this release reads {version}; upgrade")
     return manifest
+
+
+@contextmanager
+def damage_to(file: Path) -> Iterator[None]:
+    """Report a `ValueError` as damage to `file`."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except ValueError as error:
+        raise SettingError(f"{file} is damaged ({error})") from None
 
 
 def check_vacant(folder: Path) -> None:

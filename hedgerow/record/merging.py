@@ -10,8 +10,8 @@ from typing import Any
 from hedgerow.attacks.scoring import Detection
 from hedgerow.errors import SettingError
 from hedgerow.names import node_index
-from hedgerow.record.directory import difference
 from hedgerow.record.reading import Line, Run, read_run
+from hedgerow.record.resuming import difference
 from hedgerow.record.summary import SCORES, Tally
 
 Views = Mapping[str, Line]

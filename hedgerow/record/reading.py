@@ -1,13 +1,17 @@
 """Reading a run directory, whether its run is finished or still going."""
 
-import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from hedgerow import scenario
 from hedgerow.errors import SettingError
-from hedgerow.record.folders import read_manifest
+from hedgerow.record.folders import damage_to, read_manifest
+from hedgerow.record.schema import LineShape, ScenarioShape, SummaryShape
 
 FORMAT = 1
 SCENARIO, ROUNDS, SUMMARY = "scenario.toml", "rounds.jsonl", "summary.json"
@@ -30,24 +34,36 @@ class Run:
 
 def read_run(path: Path) -> Run:
     summary = read_summary(path)
-    return Run(path, scenario.read(path / SCENARIO), summary, read_rounds(path))
+    with damage_to(path / SCENARIO):
+        table = ScenarioShape.check(scenario.read(path / SCENARIO))
+    rounds, _ = read_rounds_from(path, 0)
+    with damage_to(path / ROUNDS):
+        for number, line in enumerate(rounds, 1):
+            if line["round"] != number or ("peers" in line) != ("graph" in summary):
+                raise ValueError(f"line {number} is not round {number} of this run")
+    return Run(path, table, summary, rounds)
 
 
 def read_summary(path: Path) -> dict[str, Any]:
-    return read_manifest(path / SUMMARY, "run", FORMAT)
-
-
-def read_rounds(path: Path) -> list[Line]:
-    """The complete lines. What follows the last newline is a line being written, or cut off by a crash."""
-    return read_rounds_from(path, 0)[0]
+    with damage_to(path / SUMMARY):
+        return SummaryShape.check(read_manifest(path / SUMMARY, "run", FORMAT))
 
 
 def read_rounds_from(path: Path, offset: int) -> tuple[list[Line], int]:
     """The complete lines that begin `offset` bytes into the record, and the offset of the next."""
+    lines = []
+    with damage_to(path / ROUNDS):
+        for text in texts(path, offset):
+            lines.append(LineShape.check(from_json(text)))
+            offset += len(text)
+    return lines, offset
+
+
+def texts(path: Path, offset: int = 0) -> Iterator[bytes]:
+    """The record's complete lines. What follows the last is being written, or was cut off by a crash."""
     try:
-        with (path / ROUNDS).open("rb") as file:
+        with (path / ROUNDS).open("rb", 1 << 20) as file:
             file.seek(offset)
-            *lines, rest = file.read().split(b"\n")
-            return [json.loads(line) for line in lines], file.tell() - len(rest)
-    except (OSError, ValueError) as error:
-        raise SettingError(f"cannot read {path / ROUNDS}: {error}") from None
+            yield from takewhile(lambda text: text.endswith(b"\n"), file)
+    except OSError as error:
+        raise SettingError(f"cannot read {path / ROUNDS}: {error.strerror}") from None

@@ -1,7 +1,10 @@
 """Arrays on disk, as safetensors: nothing in such a file is executed when it is read."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+from zlib import crc32
 
 import numpy as np
 from safetensors import SafetensorError
@@ -13,13 +16,41 @@ from hedgerow.layout import Array
 from hedgerow.states import State
 
 
-def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
-    write_atomically(path, save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
+def write_tensors(path: Path, arrays: Mapping[str, Array], *, private: bool = False) -> None:
+    data = save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    write_atomically(path, data, private=private)
 
 
 def read_tensors(path: Path) -> State:
-    """The arrays at `path`, or none if there is no such file."""
     try:
-        return load_file(path) if path.exists() else {}
-    except (SafetensorError, OSError, TypeError) as error:
-        raise HedgerowError(f"{path} is damaged ({error}); restore it, or delete it to start again") from None
+        return load_file(path)
+    except (SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
+        raise _damaged(path, error) from None  # the last three are for types and shapes that numpy lacks
+
+
+def write_state(path: Path, state: State, origin: Mapping[str, Any]) -> None:
+    """Keep `state` with a checksum and its `origin`. It holds secrets and gradients, so it is private."""
+    arrays = state | {"origin": np.frombuffer(json.dumps(origin).encode(), np.uint8)}
+    write_tensors(path, arrays | {"checksum": np.array(_checksum(arrays))}, private=True)
+
+
+def read_state(path: Path) -> tuple[State, dict[str, Any]]:
+    """The inverse of `write_state`. Both are empty if there is no such file."""
+    if not path.exists():
+        return {}, {}
+    state = read_tensors(path)
+    if not np.array_equal(state.pop("checksum", -1), _checksum(state)):
+        raise _damaged(path, "its checksum does not match")
+    return state, json.loads(state.pop("origin").tobytes())
+
+
+def _checksum(arrays: State) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name], order="C")
+        checksum = crc32(array.data, crc32(f"{name} {array.dtype.str} {array.shape}".encode(), checksum))
+    return checksum
+
+
+def _damaged(path: Path, cause: object) -> HedgerowError:
+    return HedgerowError(f"{path} is damaged ({cause!s:.200}); restore it, or delete it to start again")

@@ -1,0 +1,123 @@
+"""The parts of a run's files that its readers rely on. Any other key is let through."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, ValidationError
+
+from hedgerow.options import kebab
+
+Name = Annotated[str, Field(pattern=r"^node-(0|[1-9][0-9]{0,8})$")]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Traffic = dict[Literal["bytes-sent", "bytes-received", "messages-sent", "messages-received"], Count]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, alias_generator=kebab, defer_build=True)
+
+    @classmethod
+    def check(cls, value: Any) -> Any:
+        """`value` as it is, or a `ValueError` that says in a few words what is wrong with it."""
+        try:
+            cls.model_validate(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(": ".join((*map(str, first["loc"]), first["msg"].lower()))[:200]) from None
+        return value
+
+
+class _Scores(Shape):
+    accuracy: float | None = None
+    worst_accuracy: float | None = None
+    loss: float | None = None
+    source_recall: float | None = None
+    backdoor_success: float | None = None
+
+
+class _Round(_Scores):
+    round: PositiveInt
+    seconds: float
+    phases: dict[str, float]
+    train_loss: float | None = None
+    skipped: str | None
+    rejected: list[Name]
+    reasons: dict[Name, Annotated[dict[Literal["kind", "detail"], str], Field(min_length=2)]]
+    weights: dict[Name, float]
+    attackers: list[Name]
+    detection: dict[Literal["caught", "missed", "wronged", "cleared"], Count]
+    leader: Name = "node-0"
+
+    def model_post_init(self, _: Any) -> None:
+        if not self.reasons.keys() >= set(self.rejected):
+            raise ValueError("a rejected node has no reason")
+
+
+class _View(_Round):
+    honest: bool
+    links: dict[Name, Annotated[Traffic, Field(min_length=4)]]
+    distances: dict[Name, float]
+
+
+class LineShape(_Round):
+    """A line of rounds.jsonl."""
+
+    bytes_sent: Count = 0
+    bytes_received: Count = 0
+    peers: dict[Name, _View] = {}
+
+
+class _Peer(Shape):
+    honest: bool
+    accuracy: float | None
+
+
+class _Graph(Shape):
+    nodes: list[Annotated[dict[Literal["name", "role"], str], Field(min_length=2)]] = Field(min_length=1)
+    links: list[Annotated[list[Name], Field(min_length=2, max_length=2)]]
+
+    def model_post_init(self, _: Any) -> None:
+        if not {node["name"] for node in self.nodes}.issuperset(name for link in self.links for name in link):
+            raise ValueError("a link leads to no node")
+
+
+class SummaryShape(_Scores):
+    """summary.json."""
+
+    status: Literal["running", "finished", "stopped", "failed"]
+    runtime: str
+    error: str | None = None
+    rounds: Count
+    skipped: Count
+    seconds: NonNegativeFloat
+    accuracy: float | None
+    best_accuracy: float | None
+    attackers: dict[Name, str]
+    rejections: dict[Name, Count]
+    detection: dict[str, float]
+    classes: list[str] = []
+    confusion: list[list[Count]] = Field([], min_length=1)
+    peers: dict[Name, _Peer] = {}
+    graph: _Graph | None = None
+
+    def model_post_init(self, _: Any) -> None:
+        if "graph" in self.model_fields_set and not self.graph:
+            raise ValueError("the graph is empty")
+        if any(len(row) != len(self.confusion) for row in self.confusion):
+            raise ValueError("the confusion matrix is not square")
+
+
+class _Federation(Shape):
+    nodes: PositiveInt
+
+
+class _Defence(Shape):
+    rule: str
+
+
+class ScenarioShape(Shape):
+    """scenario.toml, with its defaults filled in."""
+
+    title: str = ""
+    description: str = ""
+    rounds: PositiveInt
+    federation: _Federation
+    defence: _Defence
