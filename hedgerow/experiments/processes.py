@@ -18,6 +18,11 @@ ENDED = "ended"
 """The file that the nursery leaves in the kit of a node whose process is gone."""
 
 
+def check_count(nodes: int) -> None:
+    if nodes > MAX_PROCESSES:
+        raise SettingError(f"{nodes} nodes are more than the {MAX_PROCESSES} that run as local processes")
+
+
 class Processes:
     """Holds a nursery: a process that loads torch and the data once, and then forks the nodes.
 
@@ -26,8 +31,7 @@ class Processes:
     """
 
     def __init__(self, count: int) -> None:
-        if count > MAX_PROCESSES:
-            raise SettingError(f"{count} nodes are more than the {MAX_PROCESSES} that run as local processes")
+        check_count(count)
         command = [sys.executable, "-P", "-m", "hedgerow.experiments.nursery"]
         self._nursery = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
         self._temporary = TemporaryDirectory(prefix="hedgerow-")
