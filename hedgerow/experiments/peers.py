@@ -19,7 +19,8 @@ from hedgerow.record.tensors import read_tensors
 from hedgerow.scenario import Scenario
 from hedgerow.server.rounds import Observer, record_rounds
 
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.005
+"""For each peer, so that watching many takes no more of the machine than watching few."""
 
 
 class PeerProcesses:
@@ -90,12 +91,12 @@ class PeerProcesses:
                 played = played or (time.monotonic() if 2 * len(views) > len(self._present) else None)
                 if played and time.monotonic() > played + 2 * network.deadline + network.gather:
                     silent |= awaited
-                time.sleep(POLL_SECONDS)
+                time.sleep(POLL_SECONDS * len(self._names))
             if not views:
                 raise HedgerowError(f"no peer is left to play round {number}; --resume goes on from there")
             if number == self._scenario.rounds:
                 while not all(map(processes.has_ended, views)):
-                    time.sleep(POLL_SECONDS)
+                    time.sleep(POLL_SECONDS * len(self._names))
             yield merged(
                 number, {name: view for line in views.values() for name, view in line["peers"].items()}
             )

@@ -20,7 +20,7 @@ NodeIds = Callable[[], Iterable[int]]
 class Monitor(Collector):
     """The metrics of the aggregator called `name`, which hears from the nodes that `roster` gives.
 
-    It goes on with `quorum` of them, which is by default the scenario's.
+    It goes on with as many of them as `quorum` gives, which is by default the scenario's.
     """
 
     def __init__(
@@ -29,10 +29,10 @@ class Monitor(Collector):
         scenario: Scenario,
         name: str,
         roster: NodeIds,
-        quorum: int | None = None,
+        quorum: Callable[[], int] | None = None,
     ) -> None:
         self._scenario = scenario
-        self._quorum = scenario.quorum if quorum is None else quorum
+        self._quorum = quorum or (lambda: scenario.quorum)
         self._roster = roster
         self._connected: NodeIds = tuple
         self._lock = Lock()
@@ -66,7 +66,7 @@ class Monitor(Collector):
         connected = {name: name in present for name in self._names()}
         yield gauge("node_connected", "Whether a node is connected and ready for work.", connected, "node")
         yield gauge("connected_nodes", "The nodes connected and ready for work.", sum(connected.values()))
-        yield gauge("quorum_nodes", "The fewest nodes that training goes on with.", self._quorum)
+        yield gauge("quorum_nodes", "The fewest nodes that training goes on with.", self._quorum())
         yield gauge("planned_rounds", "The rounds that the run is to have.", self._scenario.rounds)
         yield gauge(
             "deadline_seconds", "How long a round waits for replies.", self._scenario.network.deadline

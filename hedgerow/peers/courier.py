@@ -3,8 +3,9 @@
 import logging
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from threading import Thread
 
@@ -21,6 +22,9 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS, CALL_SECONDS, REMINDER_SECONDS = 0.05, 2.0, 30.0
 
+REFILL = 0.1
+"""The share of a deadline by which each question restores a peer's credit, up to one deadline."""
+
 
 @dataclass
 class _Errand:
@@ -30,20 +34,31 @@ class _Errand:
     want: Want
     round: int
     allowed: float
-    started: float = field(default_factory=time.monotonic)
+    credit: float
+    """The share of `allowed` by which it may be extended."""
+    started: float
     excused: float = 0.0
     """How much of the time was spent by that peer in waiting for others."""
 
     @property
     def due(self) -> float:
-        return self.started + self.allowed + min(self.excused, self.allowed)
+        return self.started + self.allowed * (1 + self._extension)
+
+    def credit_left(self) -> float:
+        overrun = (time.monotonic() - self.started) / self.allowed - 1
+        return min(self.credit - min(max(overrun, 0), self._extension) + REFILL * bool(self.round), 1)
+
+    @property
+    def _extension(self) -> float:
+        return min(self.excused / self.allowed, self.credit)
 
 
 class Courier:
     """A peer that misses a deadline is not waited for again until it has answered.
 
-    The time that a peer spends waiting for a third extends its deadline, by as much again at most.
-    Otherwise one frozen peer would make its neighbours late, and they theirs.
+    The time that a peer spends waiting for a third extends its deadline. Otherwise one frozen peer would
+    make its neighbours late, and they theirs. There is only its word for that, so what it runs over comes
+    out of a credit that is slow to refill.
     """
 
     def __init__(self, switchboard: Switchboard) -> None:
@@ -53,13 +68,18 @@ class Courier:
         """Whether a peer no longer held the round that it was asked for."""
         self._switchboard = switchboard
         self._errands: dict[int, _Errand] = {}
+        self._credits: defaultdict[int, float] = defaultdict(lambda: 1.0)
         self._routes: dict[tuple[int, bool], list[int]] = {}
 
     def fetch(self, origins: Sequence[int], want: Want, number: int, seconds: float) -> Iterator[Answer]:
         """One answer from each of `origins`, as they come."""
         arrivals: SimpleQueue[Answer] = SimpleQueue()
         late = [origin for origin in origins if origin in self._errands]
-        waiting = {origin: _Errand(origin, want, number, seconds) for origin in origins if origin not in late}
+        waiting = {
+            origin: _Errand(origin, want, number, seconds, self._credits[origin], time.monotonic())
+            for origin in origins
+            if origin not in late
+        }
         self._errands |= waiting
         for errand in waiting.values():
             Thread(target=self._run, args=(errand, arrivals), daemon=True).start()
@@ -110,6 +130,7 @@ class Courier:
                 avoid.update(route[1:-1])
                 route = self._route(errand, avoid) if route[1:-1] else None
         finally:
+            self._credits[errand.origin] = errand.credit_left()
             del self._errands[errand.origin]
             arrivals.put((errand.origin, answer))
 

@@ -21,21 +21,24 @@ class Drill:
 
     def __init__(self, scenario: Scenario, node: int) -> None:
         self._scenario, self._node = scenario, node
-        self._attackers = {
+        aimed = {
             attacker: attack
             for attacker, attack in scenario.attackers.items()
             if attack.victims is None or node_name(node) in attack.victims
         }
         self._coalitions = {
             str(first): attack
-            for first, attack in coalitions(self._attackers).items()
-            if attack is not self._attackers.get(node)  # none attacks its own
+            for first, attack in coalitions(aimed).items()
+            if attack is not aimed.get(node)  # none attacks its own
+        }
+        self._attackers = {
+            source: aimed[source] for source in scenario.graph.sources[node] if source in aimed
         }
         self._memories: dict[str, State] = {}
 
     def attacking(self, number: int) -> set[int]:
         """The nodes that send this peer poison in the round `number`."""
-        return {node for node, attack in self._attackers.items() if attack.active(number)} - {self._node}
+        return {node for node, attack in self._attackers.items() if attack.active(number)}
 
     def poison(self, nodes: list[int], updates: Array, rule: Rule, context: Context, *, led: bool) -> None:
         """Replace the colluders' rows of `updates`. If the peer is `led`, the other row is its leader's."""

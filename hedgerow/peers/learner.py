@@ -4,6 +4,7 @@ import logging
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 
@@ -11,6 +12,7 @@ from hedgerow import seeds
 from hedgerow.attacks.collusion import ColludingAttack
 from hedgerow.attacks.knowledge import Request
 from hedgerow.client.nodes import Nodes
+from hedgerow.client.torch_client import TorchClient
 from hedgerow.client.wrapper import Wrapper
 from hedgerow.errors import HedgerowError
 from hedgerow.layout import Array
@@ -23,6 +25,7 @@ from hedgerow.states import State, nest, part
 from hedgerow.strategies.optimizers import Optimizer
 from hedgerow.strategies.screening import Screen
 from hedgerow.tasks.models import buffer_names
+from hedgerow.tasks.samples import Samples
 
 log = logging.getLogger(__name__)
 
@@ -65,14 +68,13 @@ class Learner:
 
     def loss(self, arrays: list[Array]) -> float:
         """A model's loss on a fixed sample of the peer's training data."""
-        return float(
-            self._judge.evaluate([array.copy() for array in arrays], {"server-round": self._round})[0]
-        )
+        return float(self._judge.evaluate(_lent(self._judge, arrays), {"server-round": self._round})[0])
 
     def scores(self, model: ArrayRecord, number: int) -> dict[str, float]:
         """The client's own figures for `model`, if it gives any."""
-        arrays = [array.copy() for array in unpack(model)]
-        loss, examples, metrics = self.client.evaluate(arrays, {"server-round": number})
+        loss, examples, metrics = self.client.evaluate(
+            _lent(self.client, unpack(model)), {"server-round": number}
+        )
         figures: Any = {"loss": loss, **metrics} if examples else {}
         return {key: float(figures[key]) for key in ("accuracy", "loss") if key in figures}
 
@@ -86,8 +88,6 @@ class Learner:
 
     @cached_property
     def _judge(self) -> NumPyClient:
-        from hedgerow.tasks.samples import Samples
-
         if self._is_custom:
             return self.client
         data = self.client.dataset  # type: ignore[attr-defined]
@@ -110,14 +110,19 @@ class Stepping(Wrapper):
         request, asked = Request.of(parameters, config), config | {"exchange": "gradients"}
         if request.round != self._round:
             self._round, self._before = request.round, self.after
-        arrays, examples, metrics = self.client.fit([array.copy() for array in parameters], asked)
+        arrays, examples, metrics = self.client.fit(_lent(self.client, parameters), asked)
         gradient, weights = map(request.layout.flatten, (arrays, parameters))
         step, self.after = self.optimizer.step(gradient, weights, self._before)
-        return request.reply(step, arrays), examples, metrics
+        return request.layout.unflatten(np.subtract(weights, step, out=weights), arrays), examples, metrics
+
+
+def _lent(client: NumPyClient, arrays: list[Array]) -> list[Array]:
+    """Copies, unless the client is known only to read what it is given."""
+    return arrays if type(client) in (TorchClient, Stepping) else [array.copy() for array in arrays]
 
 
 def _fit(client: NumPyClient, screen: Screen, config: dict[str, Any]) -> RecordDict:
-    arrays, examples, metrics = client.fit([array.copy() for array in screen.sent], dict(config))
+    arrays, examples, metrics = client.fit(_lent(client, screen.sent), dict(config))
     names = screen.names if len(arrays) == len(screen.names) else map(str, range(len(arrays)))
     figures = {"num-examples": int(examples), "loss": float(metrics.get("loss", "nan"))}
     return RecordDict({"arrays": pack(names, arrays), "metrics": MetricRecord({**figures})})

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 from hedgerow.client.nodes import Nodes
 from hedgerow.names import node_name
-from hedgerow.peers.offers import Ledger, Offer, Stage, payload
+from hedgerow.peers.ledger import Ledger
+from hedgerow.peers.memory import check_memory
+from hedgerow.peers.offers import Offer, Stage
 from hedgerow.peers.peer import Peer, proxy_view
 from hedgerow.record import Line, RunDirectory
 from hedgerow.record.merging import merged
@@ -23,8 +24,9 @@ class LocalPeers:
 
     def __init__(self, nodes: Nodes, secret: int | str) -> None:
         self.scenario, self._graph = nodes.scenario, nodes.scenario.graph
+        check_memory(nodes, self._graph.learners)
         self.peers = {node: Peer(nodes, node, f"{secret}/{node}") for node in self._graph.learners}
-        self._ledgers = {node: Ledger() for node in self._graph.members}
+        self._ledger = Ledger()
 
     def run(self, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
         """Play the rounds that `directory` lacks, and return its summary."""
@@ -49,8 +51,8 @@ class LocalPeers:
             offers["settled"][node] = self.peers[node].settle(partial(self._hear, offers, node))
         views = {
             node_name(node): (self.peers[node].account() if node in self.peers else proxy_view(number))
-            | {"links": ledger.take()}
-            for node, ledger in self._ledgers.items()
+            | {"links": self._ledger.take(node)}
+            for node in self._graph.members
         }
         return merged(number, views, sum)
 
@@ -59,10 +61,8 @@ class LocalPeers:
     ) -> Iterator[Answer]:
         for origin in origins:
             content = offers[stage][origin].to(reader)
-            size = payload(content)
-            for sender, receiver in pairwise(self._graph.route(origin, reader) or ()):
-                self._ledgers[sender].sent(receiver, size)
-                self._ledgers[receiver].received(sender, size)
+            size = sum(len(array.data) for array in content["arrays"].values())  # type: ignore[union-attr]
+            self._ledger.carry(self._graph.route(origin, reader) or (), size)
             yield origin, content
 
     def _state(self) -> State:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import cache, partial
 from itertools import chain
 from math import nan
 from typing import Any
@@ -118,13 +119,14 @@ class Peer:
         graph, rule = self.scenario.graph, self._aggregator.rule
         screen, outcome = self._screen(graph.sources[self.node], answers)
         nodes, updates = screen.updates()
+        weights = cache(partial(screen.layout.flatten, screen.sent))
         known: dict[str, Any] = {"own": self.node, "rounds": self.scenario.rounds}
         if "root" in rule.needs:
             known["root"] = updates[nodes.index(self.node)].copy()
         if "own" in rule.needs:
             known |= {"mixing": graph.mixing(self.node), "laplacian": graph.laplacian}
         if self._drill.attacking(self._number):
-            context = Context(self._number, model=screen.layout.flatten(screen.sent), **known)
+            context = Context(self._number, model=weights(), **known)
             self._drill.poison(nodes, updates, rule, context, led=False)
         self._measure(nodes, updates)
         if len(nodes) <= (needed := quorum(self.scenario, self.node)):
@@ -135,7 +137,7 @@ class Peer:
         trained = unpack(self._offer.honest.array_records["arrays"])
 
         def loss(update: Array) -> float:
-            return self._learner.loss(screen.layout.reply(screen.sent, update, "weights", trained))
+            return self._learner.loss(screen.layout.unflatten(weights() - update, trained))
 
         return self._aggregator.decide(screen, outcome, loss=loss, **known), outcome
 

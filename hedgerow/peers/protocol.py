@@ -6,8 +6,6 @@ from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hedgerow.errors import HedgerowError
-from hedgerow.network import wire
-from hedgerow.peers.offers import payload
 
 Want = Literal["trained", "settled", "done"]
 """A model at one of a round's stages, or just word that the round is over."""
@@ -64,8 +62,3 @@ class Status(_Part):
 class Seal(_Part):
     certificate: bytes
     signature: bytes
-
-
-def size(message: Message) -> int:
-    """The bytes of the frames that carry `message`."""
-    return len(wire.head_frame(message, 0)) + (payload(message.content) if message.has_content() else 0)

@@ -18,18 +18,18 @@ from hedgerow.monitoring import Monitor, serving
 from hedgerow.names import node_name
 from hedgerow.peers.board import KEPT_ROUNDS
 from hedgerow.peers.courier import POLL_SECONDS, Courier
+from hedgerow.peers.memory import check_memory, model_bytes
 from hedgerow.peers.offers import Offer
 from hedgerow.peers.peer import Peer, proxy_view
 from hedgerow.peers.switchboard import Switchboard
 from hedgerow.record import Line, RunDirectory
-from hedgerow.record.directory import finished_already
 from hedgerow.record.merging import merged
+from hedgerow.record.resuming import finished_already
 from hedgerow.scenario import Scenario
 from hedgerow.scenario.peers import quorum
 from hedgerow.scenario.sections import NODE_METRICS
 from hedgerow.server.rounds import Observer, conclude, record_rounds
 from hedgerow.strategies.screening import Rejection
-from hedgerow.tasks.models import arrays_of
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,9 @@ def run_peer(
     if node not in scenario.graph.members:
         raise SettingError(f"{name} is idle in this federation, so it has nothing to do")
     if summary := finished_already(out, scenario, resume=True):
-        return summary
+        return _own(summary, out, name)
     shared, nodes = nodes is not None, nodes or Nodes(scenario)
-    model_bytes = sum(array.nbytes + 128 for array in arrays_of(nodes.model).values())
+    check_memory(nodes, [other for other in scenario.graph.learners if shared or other == node])
     prepare_torch(scenario.device, scenario.threads)
     peer = Peer(nodes, node, kit.manifest.secret) if node in scenario.graph.learners else None
     if not shared:
@@ -58,14 +58,15 @@ def run_peer(
     _announce_drill(scenario, node)
     registry = CollectorRegistry()
     with RunDirectory.open(out, scenario, resume=True) as directory:
+        _own(directory.summarise("running"), out, name)
         if peer and (state := directory.take_checkpoint()):
             peer.restore(state)
         with (
             serving(registry, scenario.monitoring.address, default_metrics),
-            Switchboard(kit, model_bytes) as switchboard,
+            Switchboard(kit, model_bytes(nodes)) as switchboard,
         ):
             station = Station(scenario, switchboard, peer)
-            monitor = Monitor(registry, scenario, name, lambda: station.sources, station.quorum)
+            monitor = Monitor(registry, scenario, name, lambda: station.sources, lambda: station.quorum)
             monitor.rounds.round = directory.round
             with monitor.watching(station.reachable):
                 lines = station.lines(directory.round)
@@ -109,7 +110,7 @@ class Station:
             view = self._play(self._peer, number) if self._peer else self._watch(number)
             if number == last:  # stay for those who still need this peer's models, or its relaying
                 list(self._courier.fetch(self._partners, "done", last, self._deadline))
-            yield merged(number, {name: view | {"links": self._switchboard.ledger.take()}})
+            yield merged(number, {name: view | {"links": self._switchboard.take_links()}})
             if view["skipped"] and number < last:
                 self._courier.gather(self.sources, self.quorum)
             if self._courier.is_behind:
@@ -168,6 +169,13 @@ class Station:
         """The last round that more than half of the witnesses say they have settled, if they are `there`."""
         claims = sorted(self._courier.completed[node] if node in there else 0 for node in self._witnesses)
         return claims[(len(claims) - 1) // 2]
+
+
+def _own(summary: dict[str, Any], out: Path, name: str) -> dict[str, Any]:
+    """Peers share a scenario, so nothing else keeps one from going on with another's run."""
+    if others := summary.get("peers", {}).keys() - {name}:
+        raise SettingError(f"{out} holds the run of {min(others)}, and this is {name}; choose another folder")
+    return summary
 
 
 def _announce_drill(scenario: Scenario, node: int) -> None:

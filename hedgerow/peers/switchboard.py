@@ -1,13 +1,14 @@
 """A peer's connections. It asks through a Grid of its own, and answers on an Uplink to each neighbour's."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 from typing import Self
 
 from cryptography import x509
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from hedgerow.errors import HedgerowError
@@ -17,8 +18,8 @@ from hedgerow.network import GrpcGrid, Uplink, flower, wire
 from hedgerow.network.grid import failure, node_context
 from hedgerow.network.roster import Roster
 from hedgerow.peers.board import Board
-from hedgerow.peers.offers import Ledger
-from hedgerow.peers.protocol import ProtocolError, Question, Status, size
+from hedgerow.peers.ledger import Links, by_neighbour
+from hedgerow.peers.protocol import ProtocolError, Question, Status
 from hedgerow.peers.seals import Sealer
 from hedgerow.server.serving import binding
 
@@ -44,12 +45,26 @@ class Neighbours(Roster):
         return node
 
 
+class Desk(ClientApp):
+    """Gives any message to `answer`. What is refused is told to its sender, who thus cannot flood the log."""
+
+    def __init__(self, answer: Callable[[Message], Message]) -> None:
+        super().__init__()
+        self._answer = answer
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        try:
+            return self._answer(message)
+        except ProtocolError as error:
+            return failure(message, flower.APP_FAILED, str(error))
+
+
 class Switchboard:
     """Connects the peer of `kit` until it is closed. No answer may be far over `model_bytes`."""
 
     def __init__(self, kit: Kit, model_bytes: int) -> None:
         self.node, self.graph, self.network = kit.node, kit.scenario.graph, kit.scenario.network
-        self.board, self.ledger = Board(), Ledger()
+        self.board = Board()
         self.sealer = Sealer(kit.credentials, kit.roster())
         self.finished: set[int] = set()
         """The neighbours that have said that their run is over."""
@@ -87,27 +102,16 @@ class Switchboard:
         timeout = self.network.deadline + RELAYED_HOLD_SECONDS if question.is_relayed else None
         silence = failure(request, flower.NODE_GONE, f"{node_name(neighbour)} did not reply in time")
         (reply,) = list(self.grid.stream([request], timeout)) or [silence]
-        if reply.has_content():
-            self.ledger.sent(neighbour, size(request))
-            self.ledger.received(neighbour, size(reply))
         return reply
 
+    def take_links(self) -> Links:
+        """What has crossed each link since this was last called, in asking and in answering."""
+        answering = ((neighbour, uplink.take_traffic()) for neighbour, uplink in self._uplinks.items())
+        return by_neighbour([*self.grid.take_traffic().items(), *answering])
+
     def _uplink(self, kit: Kit, neighbour: int) -> Uplink:
-        app = ClientApp()
-
-        @app.query()
-        def query(request: Message, context: Context) -> Message:
-            try:
-                reply = self._answer(neighbour, request)
-            except ProtocolError as error:
-                return failure(request, flower.APP_FAILED, str(error))
-            if reply.has_content():
-                self.ledger.received(neighbour, size(request))
-                self.ledger.sent(neighbour, size(reply))
-            return reply
-
         return Uplink(
-            app,
+            Desk(partial(self._answer, neighbour)),
             node_context(self.node, kit.scenario.federation.nodes),
             self.network.peer(neighbour),
             kit.credentials,
@@ -132,7 +136,7 @@ class Switchboard:
             self._closed.wait(REDIAL_SECONDS)
 
     def _answer(self, asker: int, request: Message) -> Message:
-        question = Question.of(request.content)
+        question = Question.of(request.content if request.has_content() else RecordDict())
         self._check(asker, question)
         if question.route[0] != self.node:
             reply = self.ask(question)

@@ -1,6 +1,16 @@
 """Small federations of peers on the embedded digits."""
 
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+from flwr.app import RecordDict
+
+from hedgerow.kits import Kit, KitSet
+from hedgerow.network.arrays import pack
+from hedgerow.peers.switchboard import Switchboard
 from hedgerow.scenario import Scenario, override
+from tests.commands import free_port
+from tests.federation import eventually
 
 BASE = {
     "rounds": 3,
@@ -10,6 +20,7 @@ BASE = {
 }
 RING = {"federation.topology": "ring"}
 LED = {"federation.mode": "semi-decentralized"}
+CHAIN = {"federation.edges": [[0, 1], [1, 2], [2, 3]], "federation.roles": {"node-1": "proxy"}}
 
 
 def scenario(*changes, **attack):
@@ -18,6 +29,24 @@ def scenario(*changes, **attack):
     for change in changes:
         table = override(table, change)
     return Scenario.parse(table)
+
+
+@contextmanager
+def linked(folder, changes, absent=()):
+    """The kits of four peers, and the switchboards of those that are not `absent`, all connected."""
+    addresses = {f"node-{node}": f"127.0.0.1:{free_port()}" for node in range(4)}
+    four = scenario({"federation.nodes": 4, "network.peers": addresses}, changes)
+    KitSet.provision(four, folder)
+    kits = [Kit.load(folder / name) for name in addresses]
+    with ExitStack() as stack:
+        boards = [stack.enter_context(Switchboard(kit, 1000)) for kit in kits if kit.node not in absent]
+        expected = [[n for n in four.graph.neighbours(board.node) if n not in absent] for board in boards]
+        eventually(lambda: [board.grid.connected() for board in boards] == expected)
+        yield kits, boards
+
+
+def model(value, size=3):
+    return RecordDict({"arrays": pack(["w"], [np.full(size, value)])})
 
 
 def models(path):

@@ -105,6 +105,11 @@ def test_peers_with_leaders_resume_from_different_rounds(federate):
     trio = federate(3, 3, LED)
     for peer in trio.peers():
         peer.exits(0)
+    for rounds in (3, 5):
+        astray = trio.command(
+            "peer", trio.kit("node-1"), "--out", trio.folder_of(0), changes={"rounds": rounds}
+        )
+        assert "holds the run of node-0, and this is node-1" in astray.exits(2)
     for node in (0, 1):  # node-2, which leads round 3, is ahead and waits for node-0, which leads round 4
         shutil.rmtree(trio.folder_of(node))
     for peer in [trio.peer(node, {"rounds": 5}) for node in range(3)]:

@@ -2,31 +2,28 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from urllib.request import urlopen
 
-import numpy as np
 import psutil
 import pytest
-from flwr.app import RecordDict
+from flwr.app import Message
 
 from hedgerow.errors import HedgerowError
 from hedgerow.experiments.launch import run
-from hedgerow.kits import Kit, KitSet
-from hedgerow.network import Uplink
-from hedgerow.network.arrays import pack, unpack
+from hedgerow.network import Uplink, flower
+from hedgerow.network.arrays import unpack
 from hedgerow.network.grid import node_context
+from hedgerow.peers.board import Board
 from hedgerow.peers.courier import Courier
 from hedgerow.peers.offers import Offer
 from hedgerow.peers.protocol import Question, Seal, Status
 from hedgerow.peers.station import Station
-from hedgerow.peers.switchboard import Switchboard
 from hedgerow.record import read_run
 from tests.commands import free_port
 from tests.federation import eventually
-from tests.peers.support import LED, RING, models, scenario
+from tests.peers.support import CHAIN, LED, RING, linked, model, models, scenario
 
-CHAIN = {"federation.edges": [[0, 1], [1, 2], [2, 3]], "federation.roles": {"node-1": "proxy"}}
 MIXED = {
     "federation.edges": [[0, 1], [1, 2], [2, 3], [3, 4], [4, 0], [0, 4]],
     "federation.directed": True,
@@ -91,30 +88,12 @@ def test_a_run_that_is_stopped_as_it_starts_says_so(tmp_path, monkeypatch):
     assert read_run(tmp_path).summary["status"] == "stopped"
 
 
-@contextmanager
-def linked(folder, changes, absent=()):
-    """The kits of four peers, and the switchboards of those that are not `absent`, all connected."""
-    addresses = {f"node-{node}": f"127.0.0.1:{free_port()}" for node in range(4)}
-    four = scenario({"federation.nodes": 4, "network.peers": addresses}, changes)
-    KitSet.provision(four, folder)
-    kits = [Kit.load(folder / name) for name in addresses]
-    with ExitStack() as stack:
-        boards = [stack.enter_context(Switchboard(kit, 1000)) for kit in kits if kit.node not in absent]
-        expected = [[n for n in four.graph.neighbours(board.node) if n not in absent] for board in boards]
-        eventually(lambda: [board.grid.connected() for board in boards] == expected)
-        yield kits, boards
-
-
 @pytest.fixture(scope="module")
 def chain(tmp_path_factory):
     """The switchboards of node-0, a proxy, node-2 and node-3, in a line. node-2 holds out round 1."""
     with linked(tmp_path_factory.mktemp("kits"), CHAIN) as (kits, boards):
         boards[2].board.post("trained", 1, Offer(model(2.0)))
         yield kits, boards
-
-
-def model(value, size=3):
-    return RecordDict({"arrays": pack(["w"], [np.full(size, value)])})
 
 
 def fetched(switchboard, origin):
@@ -192,6 +171,28 @@ def test_a_proxy_stays_when_one_neighbour_says_that_the_run_is_over(tmp_path):
             line.result(1)
         boards[2].board.complete(1)
         assert line.result(60)["round"] == 1
+
+
+def test_a_peer_that_always_pleads_a_wait_is_excused_one_deadline_in_ten(monkeypatch):
+    def stall(question):
+        """It answers at the last moment, and until then says that it is waiting for a third."""
+        clock.now += 1
+        is_last = clock.now + 1 > courier._errands[1].due
+        status = Status(round=question.round * is_last, completed=0, busy=0.0)
+        return Message(status.beside(), reply_to=question.to(1))
+
+    clock = SimpleNamespace(now=time.monotonic(), sleep=lambda _: None)
+    clock.monotonic = lambda: clock.now
+    monkeypatch.setattr("hedgerow.peers.courier.time", clock)
+    flower.current_run()
+    links = SimpleNamespace(graph=scenario().graph, node=0, board=Board(), is_closed=False, ask=stall)
+    courier, taken = Courier(links), []
+    for number in range(1, 4):
+        started = clock.now
+        list(courier.fetch([1], "trained", number, 100))
+        eventually(lambda: not courier._errands)
+        taken.append(clock.now - started)
+    assert taken == pytest.approx([200, 110, 110], abs=3)
 
 
 def test_an_answer_far_larger_than_the_model_is_cut_off(chain):

@@ -1,6 +1,9 @@
 """Whole federations of peers in one process."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 from safetensors.numpy import load
 
@@ -168,3 +171,10 @@ def test_one_neighbour_cannot_set_a_peer_s_batch_norm(tmp_path):
     first, second = (load(model) for model in models(tmp_path).values())
     differing = {name for name in first if not np.allclose(first[name], second[name], atol=1e-6)}
     assert differing and all("running" in name for name in differing)
+
+
+def test_peers_that_cannot_fit_in_memory_are_refused_before_they_are_built(tmp_path, monkeypatch):
+    for meter in ("virtual_memory", "swap_memory"):
+        monkeypatch.setattr(psutil, meter, lambda: SimpleNamespace(total=10**7))
+    with pytest.raises(SettingError, match="at least 2,003 models"):
+        run(scenario(RING, {"federation.nodes": 1000}), tmp_path)

@@ -1,0 +1,26 @@
+"""Refusing peers that this machine cannot hold, before the kernel kills them without a word."""
+
+from collections.abc import Collection
+
+import psutil
+
+from hedgerow.client.nodes import Nodes
+from hedgerow.errors import SettingError
+from hedgerow.tasks.models import State
+
+
+def model_bytes(nodes: Nodes) -> int:
+    """The size of a model as it travels, with each array's header."""
+    return sum(tensor.nbytes + 128 for tensor in State.of(nodes.model).tensors())
+
+
+def check_memory(nodes: Nodes, here: Collection[int]) -> None:
+    """At the least, each peer `here` holds a trained and a settled model, and one holds a neighbourhood's."""
+    graph = nodes.scenario.graph
+    heard = max((len(graph.sources[node]) + 1 for node in graph.aggregators if node in here), default=0)
+    size, room = model_bytes(nodes), psutil.virtual_memory().total + psutil.swap_memory().total
+    if (models := 2 * len(here) + heard) * size > room:
+        raise SettingError(
+            f"this machine would hold at least {models:,} models of {size / 1e6:,.1f} MB, and has"
+            f" {room / 1e9:.1f} GB; use fewer peers, fewer neighbours or a smaller model"
+        )
