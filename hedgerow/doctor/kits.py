@@ -13,6 +13,7 @@ from hedgerow.doctor.trial import trial
 from hedgerow.errors import HedgerowError
 from hedgerow.kits.kit import MANIFEST, Kit
 from hedgerow.network.grid import node_context
+from hedgerow.scenario.peers import quorum
 
 LEAST_DISK = 200e6
 NOTICE = timedelta(days=30)
@@ -50,18 +51,34 @@ def privacy(kit: Kit) -> Iterator[Finding]:
 
 
 def roster(kit: Kit) -> Iterator[Finding]:
-    if kit.manifest.role == "client":
-        return
-    try:
-        nodes, quorum = len(kit.roster().nodes()), kit.scenario.quorum
-    except HedgerowError as error:
-        yield Finding("fault", "roster", str(error))
-        return
-    text = f"{nodes} nodes, for a quorum of {quorum}"
-    if nodes < quorum:
-        yield Finding("fault", "roster", f"{text}; run `hedgerow kits add`, or lower network.quorum")
-    else:
-        yield Finding("ok", "roster", text)
+    if kit.manifest.role != "client":
+        try:
+            count = _clients(kit) if kit.manifest.role == "server" else _sources(kit)
+        except HedgerowError as error:
+            yield Finding("fault", "roster", str(error))
+        else:
+            yield Finding("ok", "roster", f"it may hear from {count} node{'s' * (count > 1)}")
+
+
+def _clients(kit: Kit) -> int:
+    count = _quorate(len(kit.roster().nodes()), kit.scenario.network.quorum or 1, "add")
+    kit.scenario.defence.check(count)
+    return count
+
+
+def _sources(kit: Kit) -> int:
+    roster, graph = kit.roster(), kit.scenario.graph
+    roster.admit(kit.credentials.certificate)  # or the roster is another federation's, or out of date
+    heard = set(graph.sources.get(kit.node) or graph.readers(kit.node)).intersection(roster.nodes())
+    return _quorate(len(heard), quorum(kit.scenario, kit.node), "renew")
+
+
+def _quorate(count: int, needed: int, command: str) -> int:
+    if count < needed:
+        raise HedgerowError(
+            f"{count} nodes, for a quorum of {needed}; run `hedgerow kits {command}`, or lower network.quorum"
+        )
+    return count
 
 
 def data(kit: Kit) -> Finding:
@@ -73,7 +90,7 @@ def _load(kit: Kit) -> Finding:
     scenario, nodes = kit.scenario, Nodes(kit.scenario)
     prepare_torch(scenario.device, scenario.threads)
     if kit.manifest.role == "server":
-        from hedgerow.server import Coordinator
+        from hedgerow.server import Coordinator  # it loads torch, which only a trial may
 
         Coordinator(nodes, kit.manifest.secret)
         test = None if scenario.evaluation.by == "clients" else nodes.task.test

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 from datetime import UTC, datetime, timedelta
@@ -97,7 +98,11 @@ def test_a_key_that_others_can_read_is_noticed(folder):
 def test_a_roster_too_short_for_a_quorum_is_a_fault(folder):
     for name in ("node-0", "node-1"):
         KitSet.load(folder).revoke(name)
-    says(*kits.roster(Kit.load(folder / "server")), "fault", "for a quorum of 2")
+    says(*kits.roster(Kit.load(folder / "server")), "ok", "from 1 node")
+    says(*kits.roster(Kit.load(folder / "server", changes={"defence.f": 1})), "fault", "at least 3")
+    says(
+        *kits.roster(Kit.load(folder / "server", changes={"network.quorum": 2})), "fault", "for a quorum of 2"
+    )
 
 
 def test_a_busy_port_is_noticed(folder, port):
@@ -120,4 +125,9 @@ def test_a_peer_tries_each_neighbour_by_name(tmp_path):
     with GrpcGrid(peers["node-1"], neighbour.credentials, neighbour.roster()):
         found = [(finding.topic, finding.status) for finding in reach.links(own)]
     assert found == [("node-1", "ok"), ("node-3", "fault")]
-    says(*kits.roster(own), "ok", "4 nodes")
+    says(*kits.roster(own), "ok", "2 nodes")
+    for name in ("node-1", "node-3"):
+        KitSet.load(tmp_path).revoke(name)
+    says(*kits.roster(own), "fault", "0 nodes, for a quorum of 1; run `hedgerow kits renew`")
+    shutil.copy(provision(tmp_path / "other", 1) / "server" / "roster.json", own.folder)
+    says(*kits.roster(own), "fault", "certificate of node-0 is revoked")
