@@ -19,19 +19,23 @@ class Registry(Mapping[str, type[T]], Generic[T]):
         self.kind = kind
         self._base = base
         self._package = package
+        self._imported: set[str] = set()
 
     def make(self, name: str, /, **options: Any) -> T:
         """An instance by name. An unknown name or option raises a `SettingError`."""
         return self.find(name).parse(options)
 
     def find(self, name: object) -> type[T]:
-        classes = self._classes()
-        if not isinstance(name, str) or name not in classes:
-            raise unknown(self.kind, name, classes)
-        homes = {member.__module__ for member in self._members() if vars(member)["name"] == name}
-        if len(homes) > 1:
-            raise SettingError(f"{' and '.join(sorted(homes))} each define {name}; rename your {self.kind}")
-        return classes[name]
+        # Most are in a file of their own name, and importing every file would slow each command.
+        for files in ({str(name).replace("-", "_")} & self._files or self._files, self._files):
+            found = {member.__module__: member for member in self._members(files) if _name(member) == name}
+            if len(found) > 1:
+                raise SettingError(
+                    f"{' and '.join(sorted(found))} each define {name}; rename your {self.kind}"
+                )
+            if found:
+                return found.popitem()[1]
+        raise unknown(self.kind, name, self)
 
     def __getitem__(self, name: str) -> type[T]:
         return self._classes()[name]
@@ -43,16 +47,22 @@ class Registry(Mapping[str, type[T]], Generic[T]):
         return len(self._classes())
 
     @cached_property
-    def _root(self) -> type[T]:
-        for module in pkgutil.iter_modules(import_module(self._package).__path__):
-            import_module(f"{self._package}.{module.name}")
-        return self._base
+    def _files(self) -> set[str]:
+        return {module.name for module in pkgutil.iter_modules(import_module(self._package).__path__)}
 
-    def _members(self) -> list[type[T]]:
-        family = [self._root]
+    def _members(self, files: set[str]) -> list[type[T]]:
+        """Those that are defined once `files` are imported."""
+        for file in sorted(files - self._imported):
+            import_module(f"{self._package}.{file}")
+        self._imported |= files
+        family = [self._base]
         for member in family:
             family.extend(member.__subclasses__())
         return [member for member in family if "name" in vars(member)]
 
     def _classes(self) -> dict[str, type[T]]:
-        return {vars(member)["name"]: member for member in self._members()}
+        return {_name(member): member for member in self._members(self._files)}
+
+
+def _name(member: type) -> str:
+    return vars(member)["name"]

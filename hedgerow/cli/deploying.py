@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hedgerow.cli.running import watch
-from hedgerow.cli.terminal import Changes, as_a_service, parse_changes
+from hedgerow.cli.terminal import Changes, as_a_service, load_scenario, parse_changes, starting
 from hedgerow.names import node_name
 
 if TYPE_CHECKING:
-    from hedgerow.kits import KitSet
+    from hedgerow.kits.kit import Kit, Role
+    from hedgerow.kits.provisioning import KitSet
 
 app = typer.Typer()
 kits_app = typer.Typer(help="Add, renew or revoke one node's kit.", no_args_is_help=True)
@@ -29,9 +30,7 @@ def provision(
     changes: Changes = None,
 ) -> None:
     """Make a private CA, and a kit for each machine."""
-    from hedgerow.scenario import load
-
-    loaded = load(scenario, parse_changes(changes))
+    loaded = load_scenario(scenario, changes)
 
     from hedgerow.kits import KitSet
     from hedgerow.kits.describing import described
@@ -54,9 +53,7 @@ def provision(
 def server(folder: KitFolder, out: Out = None, data: Data = None, changes: Changes = None) -> None:
     """Be a federation's server. It resumes an unfinished run by itself."""
     with as_a_service():
-        from hedgerow.kits import Kit
-
-        kit = Kit.load(folder, "server", parse_changes(changes), data)
+        kit = _kit(folder, "server", changes, data)
 
         from hedgerow.experiments.launch import serve
 
@@ -68,9 +65,7 @@ def server(folder: KitFolder, out: Out = None, data: Data = None, changes: Chang
 def client(folder: KitFolder, data: Data = None, changes: Changes = None) -> None:
     """Be one of a federation's clients. It reconnects by itself."""
     with as_a_service():
-        from hedgerow.kits import Kit
-
-        kit = Kit.load(folder, "client", parse_changes(changes), data)
+        kit = _kit(folder, "client", changes, data)
 
         from hedgerow.client.loop import run_client
 
@@ -81,9 +76,7 @@ def client(folder: KitFolder, data: Data = None, changes: Changes = None) -> Non
 def peer(folder: KitFolder, out: Out = None, data: Data = None, changes: Changes = None) -> None:
     """Be one of a federation's peers. It reconnects, and resumes an unfinished run, by itself."""
     with as_a_service():
-        from hedgerow.kits import Kit
-
-        kit = Kit.load(folder, "peer", parse_changes(changes), data)
+        kit = _kit(folder, "peer", changes, data)
 
         from hedgerow.peers.station import run_peer
 
@@ -94,28 +87,36 @@ def peer(folder: KitFolder, out: Out = None, data: Data = None, changes: Changes
 @kits_app.command()
 def add(folder: KitsFolder) -> None:
     """Make a kit for one more node."""
-    from hedgerow.kits import KitSet
-
-    kits = KitSet.load(folder)
+    kits = _kits(folder)
     print(f"Copy {folder / kits.add()} to the new machine. {_hand_over_roster(kits)}")
 
 
 @kits_app.command()
 def renew(folder: KitsFolder, name: Annotated[str, typer.Argument(help="A node's name, or server.")]) -> None:
     """Give a machine a new key and certificate."""
-    from hedgerow.kits import KitSet
-
-    (kits := KitSet.load(folder)).renew(name)
+    (kits := _kits(folder)).renew(name)
     print(f"{_hand_over_roster(kits)} Then copy {folder / name} over its old kit, and restart it.")
 
 
 @kits_app.command()
 def revoke(folder: KitsFolder, name: Annotated[str, typer.Argument(help="A node's name.")]) -> None:
     """Shut a node out."""
+    (kits := _kits(folder)).revoke(name)
+    print(f"{name} is revoked once the new roster is in place. {_hand_over_roster(kits)}")
+
+
+@starting()
+def _kit(folder: Path, role: "Role", changes: list[str] | None, data: str | None) -> "Kit":
+    from hedgerow.kits import Kit
+
+    return Kit.load(folder, role, parse_changes(changes), data)
+
+
+@starting()
+def _kits(folder: Path) -> "KitSet":
     from hedgerow.kits import KitSet
 
-    (kits := KitSet.load(folder)).revoke(name)
-    print(f"{name} is revoked once the new roster is in place. {_hand_over_roster(kits)}")
+    return KitSet.load(folder)
 
 
 def _hand_over_roster(kits: "KitSet") -> str:

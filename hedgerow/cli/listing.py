@@ -6,10 +6,13 @@ from typing import Any
 
 import typer
 
+from hedgerow.cli.terminal import starting
+
 app = typer.Typer()
 
 
 @app.command("list")
+@starting()
 def list_everything() -> None:
     """List the rules, pre-aggregators, attacks, data sets and models."""
     from hedgerow import attacks, rules

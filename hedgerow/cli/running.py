@@ -10,7 +10,7 @@ import typer
 
 from hedgerow.cli.progress import conclusion, progress
 from hedgerow.cli.reporting import report
-from hedgerow.cli.terminal import Changes, parse_changes
+from hedgerow.cli.terminal import Changes, load_scenario
 
 app = typer.Typer()
 
@@ -50,9 +50,7 @@ def run(
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
 ) -> None:
     """Run a scenario on this machine."""
-    from hedgerow.scenario import load
-
-    loaded = load(scenario, parse_changes(changes))
+    loaded = load_scenario(scenario, changes)
     loaded.data.check_present()
 
     from hedgerow.experiments import launch

@@ -1,12 +1,17 @@
 """What the commands share: their common options, and how they write to the terminal."""
 
+import gc
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from hedgerow.scenario import Scenario
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +41,24 @@ def show_logs(level: int) -> None:
 
 def complain(error: object) -> None:
     typer.secho(f"error: {error}", fg="red", err=True)
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """Pauses the garbage collector, which would spend a tenth of start-up searching fresh modules."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@starting()
+def load_scenario(path: Path, changes: list[str] | None) -> "Scenario":
+    from hedgerow.scenario import load
+
+    return load(path, parse_changes(changes))
 
 
 def parse_changes(texts: list[str] | None) -> dict[str, Any]:
