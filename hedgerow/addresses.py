@@ -9,14 +9,17 @@ from pydantic import AfterValidator
 
 from hedgerow.errors import SettingError
 
-_HOST = r"[\w.-]+|\[[0-9a-f:.]+\]"
+_NAME = r"([\w-]{1,63}\.){0,20}[\w-]{1,63}\.?"
+_IPV6 = r"[0-9a-f.]*(:[0-9a-f.]*){2,7}"
 
 
 def split(address: str) -> tuple[str, int]:
-    match = re.fullmatch(rf"({_HOST}):([0-9]{{1,5}})", address, re.ASCII | re.IGNORECASE)
-    if not match or int(match[2]) > 65535:
-        raise SettingError(f"{address!r} is not an address; write host:port, such as fl.example.org:9092")
-    return match[1].strip("[]"), int(match[2])
+    match = re.fullmatch(
+        rf"(?P<host>{_NAME}|\[{_IPV6}\]):(?P<port>[0-9]{{1,5}})", address, re.ASCII | re.IGNORECASE
+    )
+    if not match or int(match["port"]) > 65535:
+        raise SettingError(f"{address!r:.80} is not an address; write host:port, such as fl.example.org:9092")
+    return match["host"].strip("[]"), int(match["port"])
 
 
 def is_local(host: str) -> bool:
@@ -44,8 +47,8 @@ def _address(text: str) -> str:
 
 
 def _host(text: str) -> str:
-    if not re.fullmatch(r"[\w.-]+|[0-9a-f.]*(:[0-9a-f.]*){2,7}", text, re.ASCII | re.IGNORECASE):
-        raise SettingError(f"{text!r} is not a DNS name or an IP address; leave out any port")
+    if not re.fullmatch(f"{_NAME}|{_IPV6}", text, re.ASCII | re.IGNORECASE):
+        raise SettingError(f"{text!r:.80} is not a DNS name or an IP address; leave out any port")
     return text
 
 

@@ -1,10 +1,16 @@
 """The operator's set of kits, with the authority that issued them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
-from typing import Self
+from typing import Self, TypeVar
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.x509 import InvalidVersion
 
 from hedgerow import addresses
 from hedgerow import scenario as scenarios
@@ -21,6 +27,9 @@ from hedgerow.scenario import Scenario
 from hedgerow.tasks.settings import is_function
 
 AUTHORITY = "authority"
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -44,8 +53,8 @@ class KitSet:
             nodes = [kits._peer(node, secret) for node in scenario.graph.members]
         else:
             nodes = [kits._client(node) for node in range(scenario.federation.nodes)]
-            kits._write(SERVER, Manifest(role="server", secret=secret or token_hex()), scenario)
-        Roster.create(kits.roster_file, (node.certificate for node in nodes))
+            kits._write(Kit(folder / SERVER, Manifest(role="server", secret=secret or token_hex()), scenario))
+        Roster.create(kits.roster_file, (issued.certificate for issued in _at_once(kits._write, nodes)))
         kits._share_roster()
         write_targets(scenario, folder)
         return kits
@@ -64,7 +73,7 @@ class KitSet:
                 " provision again. To allow for late joiners, provision them now and start them later"
             )
         node = max(map(node_index, self._roster.names())) + 1
-        self._roster.add(self._client(node).certificate)
+        self._roster.add(self._write(self._client(node)).certificate)
         return node_name(node)
 
     def renew(self, name: str) -> None:
@@ -88,22 +97,31 @@ class KitSet:
 
     @cached_property
     def _authority(self) -> Authority:
-        return Authority.load(self.folder / AUTHORITY)
+        with suppress(OSError, ValueError, TypeError, InvalidSignature, InvalidVersion, UnsupportedAlgorithm):
+            authority = Authority.load(self.folder / AUTHORITY)
+            authority.certificate.verify_directly_issued_by(authority.certificate)
+            if authority.key.public_key() == authority.certificate.public_key():
+                return authority
+        raise SettingError(
+            f"ca.key or ca.crt in {self.folder / AUTHORITY} is missing, damaged or another federation's;"
+            " restore it from a backup, or provision again"
+        )
 
     @cached_property
     def _roster(self) -> Roster:
         return Roster(self.roster_file)
 
     def _share_roster(self) -> None:
-        for name in self._roster.names() if self.scenario.federation.has_peers else ():
-            if (self.folder / name).is_dir():
-                write_atomically(self.folder / name / ROSTER, self.roster_file.read_bytes())
+        if self.scenario.federation.has_peers:
+            roster = self.roster_file.read_bytes()
+            kept = filter(Path.is_dir, (self.folder / name for name in self._roster.names()))
+            _at_once(lambda kit: write_atomically(kit / ROSTER, roster), kept)
 
     def _check_known(self, name: str, *others: str) -> None:
         if name not in (known := [*self._roster.names(), *others]):
             raise unknown("node", name, known)
 
-    def _client(self, node: int) -> Credentials:
+    def _client(self, node: int) -> Kit:
         """A client learns neither the defence nor who else attacks."""
         full, attackers = self.scenario, self.scenario.attackers
         federation = full.federation.model_copy(
@@ -118,18 +136,18 @@ class KitSet:
         monitoring = monitoring_of(full, node_name(node))
         hidden = {"defence": None, "attack": (), "extensions": full.extensions if own else None}
         part = full.model_copy(update={"federation": federation, "monitoring": monitoring, **hidden})
-        return self._write(node_name(node), manifest, part)
+        return Kit(self.folder / node_name(node), manifest, part)
 
-    def _peer(self, node: int, secret: str | None) -> Credentials:
+    def _peer(self, node: int, secret: str | None) -> Kit:
         """A peer aggregates and keeps a record, so it knows what a server would."""
         full, name = self.scenario, node_name(node)
         changes = {"monitoring": monitoring_of(full, name), "federation": full.graph.pinned}
         manifest = Manifest(role="peer", secret=f"{secret}/{node}" if secret else token_hex())
-        return self._write(name, manifest, full.model_copy(update=changes))
+        return Kit(self.folder / name, manifest, full.model_copy(update=changes))
 
-    def _write(self, name: str, manifest: Manifest, scenario: Scenario) -> Credentials:
-        credentials = self._issue(name)
-        Kit(credentials.folder, manifest, _with_own_code(scenario, credentials.folder)).save()
+    def _write(self, kit: Kit) -> Credentials:
+        credentials = self._issue(kit.folder.name)
+        replace(kit, scenario=_with_own_code(kit.scenario, kit.folder)).save()
         return credentials
 
     def _issue(self, name: str) -> Credentials:
@@ -139,6 +157,12 @@ class KitSet:
         return self._authority.issue(
             name, self.folder / name, [name] if self.scenario.federation.has_peers else hosts
         )
+
+
+def _at_once(write: Callable[[T], R], kits: Iterable[T]) -> list[R]:
+    """Each file waits for the disk, which serves many such waits together."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(write, kits))
 
 
 def _with_own_code(scenario: Scenario, folder: Path) -> Scenario:

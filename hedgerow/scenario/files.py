@@ -108,6 +108,8 @@ def parse_change(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals):
         raise SettingError(f"{text!r} is not KEY=VALUE, such as defence.rule=median")
+    if re.search("[\ud800-\udfff]", text):  # how Python passes on an argument's stray bytes
+        raise SettingError(f"{text!r} is not UTF-8 text")
     if key.count(".") > DEEPEST:
         raise SettingError(TOO_DEEP)
     with suppress(SettingError):

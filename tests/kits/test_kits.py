@@ -1,10 +1,13 @@
 import shutil
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from hedgerow.errors import HedgerowError, SettingError
 from hedgerow.kits import Kit, KitSet
 from hedgerow.scenario import Scenario, load
+from tests.damage import damaged
 
 TABLE = {
     "federation": {"nodes": 3},
@@ -16,7 +19,7 @@ TABLE = {
 
 @pytest.fixture
 def kits(tmp_path):
-    KitSet.provision(Scenario.parse(TABLE), tmp_path / "kits")
+    KitSet.provision(Scenario.parse(TABLE), tmp_path / "kits", "a secret")
     return tmp_path / "kits"
 
 
@@ -74,3 +77,66 @@ def test_a_kit_carries_the_code_that_it_names(tmp_path):
     moved = shutil.move(tmp_path / "kits" / "node-0", tmp_path / "elsewhere")
     assert Kit.load(moved).scenario.model.code == str(moved)
     assert (moved / "own_net.py").exists()
+
+
+def test_a_node_can_be_added_after_the_scenarios_code_has_gone(tmp_path):
+    (code := tmp_path / "own_net.py").write_text("def net(): ...\n")
+    (tmp_path / "s.toml").write_text("federation.nodes = 3\nmodel.name = 'own_net:net'")
+    KitSet.provision(load(tmp_path / "s.toml"), tmp_path / "kits")
+    code.unlink()
+    assert (tmp_path / "kits" / KitSet.load(tmp_path / "kits").add() / "own_net.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "cause"),
+    [
+        ("scenario.toml", lambda text: "", r"\[monitoring\] is missing"),
+        ("scenario.toml", lambda text: text[: text.index("[defence]")], "is missing"),
+        ("kit.toml", lambda text: text[: text.index("secret")], "lacks its format, role or secret"),
+        ("kit.toml", lambda text: text.replace("format = 1", "format = 2\nnew = 1"), "upgrade Hedgerow"),
+    ],
+)
+def test_a_servers_kit_that_would_run_on_defaults_is_refused(kits, file, change, cause):
+    (path := kits / "server" / file).write_text(change(path.read_text()))
+    with pytest.raises(SettingError, match=cause):
+        Kit.load(kits / "server")
+
+
+def test_a_server_does_not_lose_its_defence_to_a_clients_scenario(kits):
+    shutil.copy(kits / "node-0" / "scenario.toml", kits / "server")
+    with pytest.raises(SettingError, match=r"\[defence\] is missing"):
+        Kit.load(kits / "server")
+
+
+def test_another_federations_authority_key_issues_nothing(kits, tmp_path):
+    KitSet.provision(Scenario.parse(TABLE), tmp_path / "other")
+    shutil.copy(tmp_path / "other" / "authority" / "ca.key", kits / "authority")
+    before = contents(kits / "node-0")
+    with pytest.raises(SettingError, match="another federation's"):
+        KitSet.load(kits).renew("node-0")
+    assert contents(kits / "node-0") == before
+
+
+def start(folder):
+    """What each command reads before it connects."""
+    if folder.name == "authority":
+        return KitSet.load(folder.parent).renew("node-0")
+    (kit := Kit.load(folder)).credentials.check()
+    return kit.roster() if kit.manifest.role == "server" else kit.node
+
+
+@pytest.mark.parametrize("name", ["server", "node-1", "authority"])
+def test_a_damaged_file_is_harmless_or_refused_plainly(kits, name):
+    for file in sorted((kits / name).iterdir()):
+        whole = file.read_bytes()
+        # Keys and certificates differ from run to run, so only the settings can be damaged reproducibly.
+        for content in damaged(whole, 60) if file.suffix == ".toml" else ():
+            file.write_bytes(content)
+            with suppress(HedgerowError):
+                start(kits / name)
+        for spoil in (lambda file: file.write_bytes(whole[:10]), Path.unlink):
+            spoil(file)
+            with pytest.raises(HedgerowError):
+                start(kits / name)
+        file.write_bytes(whole)
+    start(kits / name)

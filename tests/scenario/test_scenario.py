@@ -128,6 +128,12 @@ def test_the_quorum_is_enough_for_the_rule(loaded, text, quorum):
 
 def test_checking_a_scenario_loads_nothing_heavy(tmp_path):
     (tmp_path / "s.toml").write_text(FULL)
-    code = "import sys, hedgerow.cli, hedgerow.scenario as s; s.load('s.toml'); print(*sys.modules)"
+    code = "import sys, hedgerow.cli, hedgerow.kits, hedgerow.scenario as s"
+    code += "; s.load('s.toml'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert not {"torch", "flwr", "numba", "scipy", "sklearn", "plotly", "networkx"} & set(modules)
+
+
+def test_a_folder_beside_the_scenario_is_found_from_anywhere(loaded, tmp_path):
+    (tmp_path / "photos").mkdir()
+    assert loaded("data.name = 'photos'").data.name == str(tmp_path / "photos")
