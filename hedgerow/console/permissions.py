@@ -23,11 +23,19 @@ def is_within(path: Path, folders: Sequence[Path]) -> bool:
                 return False
             if real not in seen and real.is_dir():
                 seen.add(real)
-                with os.scandir(real) as entries:
-                    waiting += (Path(entry) for entry in entries if entry.is_symlink() or entry.is_dir())
+                waiting += map(Path, _links_under(real))
     except (OSError, RuntimeError, ValueError):  # a loop of links, an unknown ~user, a null byte
         return False
     return True
+
+
+def _links_under(folder: Path | os.DirEntry[str]) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                yield entry
+            elif entry.is_dir():
+                yield from _links_under(entry)
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Permissions:
     root: str = DEFAULT_ROOT
     """The folder of the named data sets."""
     code: bool = False
-    """Whether a scenario may name a module:function."""
+    """Whether a scenario may name a module:function, or extensions."""
 
     def admit(self, scenario: Scenario) -> Scenario:
         """`scenario` with its paths made absolute, or a `SettingError` that names the flag that it needs."""
@@ -77,6 +85,7 @@ def _functions(scenario: Scenario) -> Iterator[tuple[str, str]]:
     }.items():
         if isinstance(name, str) and is_function(name):
             yield key, name
+    yield from (("extensions", file) for file in scenario.extensions or ())
     # Any option with a colon counts, so that a new rule or attack which imports one is guarded already.
     chosen = {"defence": scenario.defence, **{f"attack.{i}": each for i, each in enumerate(scenario.attack)}}
     for section, options in chosen.items():

@@ -99,7 +99,7 @@ def test_typed_text_becomes_the_value_meant_and_is_shown_so_again(draft, key, te
     [
         ({}, "rounds", "many", "valid integer"),
         ({}, "training.learning-rate", "0,1", "valid number"),
-        ({}, "model.hidden", "8, -1", "greater than 0"),
+        ({}, "model.hidden", "8, -1", "not -1"),
         ({}, "data.name", "mnsit", "did you mean 'mnist'"),
         ({}, "data.q", "0.9", "no effect"),
         ({}, "federation.sample", "11", "more than the 10"),

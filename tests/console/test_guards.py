@@ -17,6 +17,7 @@ CODE = {
     "data.name": {"data": {"name": "mine:load"}},
     "data.test": {"data": {"test": "mine:load"}},
     "model.name": {"model": {"name": "mine:build"}},
+    "extensions": {"extensions": ["mine.py"]},
     "attack.0.feature": {"attack": [{"name": "semantic-backdoor", "feature": "mine:sees"}]},
 }
 

@@ -1,7 +1,6 @@
 """One version of a scenario that is being designed, and what is wrong with it."""
 
 import re
-import tomllib
 from functools import cached_property
 from typing import Self
 
@@ -15,7 +14,7 @@ from hedgerow.errors import SettingError
 from hedgerow.names import node_name
 from hedgerow.options import faults, kebab
 from hedgerow.scenario import Scenario
-from hedgerow.scenario.files import Table
+from hedgerow.scenario.files import Table, parse
 
 
 class Draft:
@@ -41,11 +40,7 @@ class Draft:
 
     @classmethod
     def read(cls, toml: str, permissions: Permissions) -> Self:
-        try:
-            table = tomllib.loads(toml.removeprefix("\ufeff"))
-        except (ValueError, RecursionError) as error:
-            raise SettingError(f"this is not valid TOML: {error}") from None
-        return cls(table, permissions)
+        return cls(parse(toml.removeprefix("\ufeff")), permissions)
 
     def runnable(self) -> Scenario:
         if self.scenario is None:

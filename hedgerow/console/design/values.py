@@ -1,12 +1,12 @@
 """A setting's value as the text of a form's field, and back."""
 
 import json
-import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from hedgerow.scenario.files import parse_change
+from hedgerow.errors import SettingError
+from hedgerow.scenario.files import parse, parse_change
 
 Schema = Mapping[str, Any]
 """The JSON schema of one option."""
@@ -31,8 +31,8 @@ def typed(text: str, schema: Schema) -> Any:
     if types == {"string"} or not text.strip():
         return text.strip() or None
     if "object" in types:
-        with suppress(tomllib.TOMLDecodeError):
-            return tomllib.loads(f"value = {{{text}}}")["value"]
+        with suppress(SettingError):
+            return parse(f"value = {{{text}}}")["value"]
     value = parse_change(f"value={text}")[1]
     fits = "string" in types and "," not in text if isinstance(value, str) else types != {"array"}
     if "array" not in types or isinstance(value, list) or fits:
