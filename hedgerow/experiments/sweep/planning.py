@@ -1,9 +1,8 @@
 """The sweep file, and the scenario that it gives each cell."""
 
-import hashlib
-import json
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
@@ -11,15 +10,23 @@ from typing import Any
 
 from pydantic import Field
 
+from hedgerow import attacks, rules
 from hedgerow import scenario as scenarios
 from hedgerow.errors import SettingError
-from hedgerow.experiments.sweep.reading import FORMAT, Axis
-from hedgerow.options import Options, kebab
+from hedgerow.experiments.sweep.axes import CHOOSERS, axis_of, changes_of, chosen, flattened
+from hedgerow.experiments.sweep.naming import Namer
+from hedgerow.experiments.sweep.reading import FORMAT, Axis, described
+from hedgerow.options import Options, blaming, kebab, unknown
+from hedgerow.paths import Place, expanded
 from hedgerow.scenario import Scenario
+from hedgerow.scenario.files import Table
 
 MAX_CELLS = 10_000
 
-Table = dict[str, Any]
+_IDLE = re.compile(r"(defence|attack\.0): unknown key '([\w-]+)'|(\w+): ([\w-]+) would have no effect")
+"""The fault of a key that means nothing beside a cell's other settings."""
+_SLIP = re.compile(r"unknown |: should be ")
+"""The fault of a key or a value that could mean nothing anywhere."""
 
 
 class SweepFile(Options):
@@ -29,7 +36,7 @@ class SweepFile(Options):
     """Shown in reports."""
     description: str = ""
     """Shown in reports."""
-    base: str | None = None
+    base: Place | None = None
     """The scenario file, from this file's folder. By default the default scenario."""
     set: Table = Field(default_factory=dict)
     """Changes to the base, for every cell."""
@@ -42,141 +49,134 @@ class Planned:
     """A cell. It has a scenario, or the reason why there is none."""
 
     labels: dict[str, str]
+    changes: Table
+    idle: dict[str, str]
+    """The keys that were left out since they mean nothing here, each with the reason."""
     scenario: Scenario | None = None
     error: str | None = None
 
 
-@dataclass(frozen=True)
 class Plan:
-    title: str
-    description: str
-    axes: list[Axis]
-    cells: list[Planned]
+    def __init__(self, file: SweepFile, axes: list[Axis], cells: list[Planned]) -> None:
+        self.file, self.axes, self.cells = file, axes, cells
+        name_of = Namer()
+        self._names = [name_of(cell.scenario) if cell.scenario else None for cell in cells]
 
     def runs(self) -> dict[str, Scenario]:
         """The distinct scenarios, by the names of their run directories."""
-        return {run_name(cell.scenario): cell.scenario for cell in self.cells if cell.scenario}
+        named = zip(self._names, self.cells, strict=True)
+        return {name: cell.scenario for name, cell in named if name and cell.scenario}
 
     def manifest(self) -> Table:
         cells = [
-            {"labels": cell.labels, "run": cell.scenario and run_name(cell.scenario), "error": cell.error}
-            for cell in self.cells
+            {"labels": cell.labels, "run": name, "error": cell.error}
+            for name, cell in zip(self._names, self.cells, strict=True)
         ]
-        head = {"format": FORMAT, "title": self.title, "description": self.description}
+        head = {"format": FORMAT, "title": self.file.title, "description": self.file.description}
         return head | {"axes": list(map(asdict, self.axes)), "cells": cells}
-
-
-def run_name(scenario: Scenario) -> str:
-    """A digest of the settings that decide a result. A sweep reuses the run that bears it."""
-    table = scenario.table()
-    for key in ("title", "description", "network", "monitoring"):
-        table.pop(key, None)
-    return hashlib.blake2b(json.dumps(table, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
 def load(path: Path, changes: Mapping[str, Any] | None = None, base: Path | None = None) -> Plan:
     """The plan in the sweep file at `path`. `changes` apply to its base, or narrow or replace an axis."""
     table = scenarios.read(path) | ({"base": str(base.absolute())} if base else {})
-    try:
-        return plan(SweepFile.parse(table), path.parent, changes or {})
-    except SettingError as error:
-        raise SettingError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
+    changes = {kebab(key): value for key, value in (changes or {}).items()}
+    with blaming(path):
+        if "axes" not in table:
+            raise SettingError('a sweep file needs [axes], such as defence.rule = ["fedavg", "median"]')
+        return _plan(SweepFile.parse(table), path.parent, changes)
 
 
-def plan(file: SweepFile, folder: Path, changes: Mapping[str, Any]) -> Plan:
-    changes = {kebab(key): value for key, value in changes.items()}
-    axes = [_axis(name, values) for name, values in _flatten(file.axes)]
+def _plan(file: SweepFile, folder: Path, changes: Table) -> Plan:
+    whole = [axis_of(name, values) for name, values in flattened(file.axes)]
+    axes = [chosen(axis, changes.pop(axis.name)) if axis.name in changes else axis for axis in whole]
     if not axes:
-        raise SettingError('needs [axes], such as defence.rule = ["fedavg", "median"]')
-    axes = [_chosen(axis, changes.pop(axis.name)) if axis.name in changes else axis for axis in axes]
+        raise SettingError('[axes] is empty; give it a list, such as defence.rule = ["fedavg", "median"]')
     if (count := math.prod(len(axis.labels) for axis in axes)) > MAX_CELLS:
         raise SettingError(f"{count:,} cells are more than the {MAX_CELLS:,} that a sweep may have; split it")
+    choices = list(map(changes_of, axes))
+    varied = [{key: None for each in choice.values() for key in each} for choice in choices]
+    _refuse_clashes([("--set", changes), *((f"axes.{a.name}", k) for a, k in zip(axes, varied, strict=True))])
+
     base: Table = {}
     if file.base:
-        base, folder = scenarios.read(folder / file.base), (folder / file.base).parent
-    base = scenarios.override(scenarios.override(base, dict(_flatten(file.set))), changes)
-    choices = [list(zip(axis.labels, axis.values, strict=True)) for axis in axes]
-    names = [axis.name for axis in axes]
-    cells = [_cell(base, dict(zip(names, choice, strict=True)), folder) for choice in product(*choices)]
-    _refuse_mistakes(axes, cells)
-    return Plan(file.title, file.description, axes, cells)
+        path = folder / expanded(file.base)
+        base, folder = scenarios.read(path), path.parent
+    base = scenarios.override(scenarios.override(base, dict(flattened(file.set))), changes)
+    base.pop("monitoring", None)  # runs that play side by side cannot share an address
+    cells = []
+    for choice in product(*(each.items() for each in choices)):
+        labels = {axis.name: label for axis, (label, _) in zip(axes, choice, strict=True)}
+        cells.append(_cell(base, folder, labels, {k: v for _, each in choice for k, v in each.items()}))
+
+    _refuse_unknown_options([*_keys(base), *(key for keys in varied for key in keys)])
+    _refuse_slips(axes, cells)
+    if axes == whole:  # or the cells in which a key matters may be among those left out
+        _refuse_idle_keys(cells)
+    return Plan(file, axes, cells)
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """By dotted key, whether the file quotes its keys or nests them."""
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield kebab(prefix + key), value
+def _cell(base: Table, folder: Path, labels: dict[str, str], changes: Table) -> Planned:
+    if (
+        changes.get("attack") == []
+        or changes.get("attack.name") == "none"
+        or changes.get("attack.nodes") == 0
+    ):
+        changes = {key: value for key, value in changes.items() if not key.startswith("attack.")}
+        changes["attack"] = []
+    title = described(labels)
+    idle: dict[str, str] = {}
+    while True:
+        try:
+            scenario = scenarios.build(base, folder, changes | dict.fromkeys(idle) | {"title": title})
+            return Planned(labels, changes, idle, scenario)
+        except SettingError as error:
+            found = _IDLE.match(str(error))
+            key = found and kebab(".".join(filter(None, found.groups()))).replace("attack.0", "attack")
+            if not key or key in idle:
+                return Planned(labels, changes, idle, error=str(error))
+            idle[key] = str(error)
 
 
-def _axis(name: str, values: Any) -> Axis:
-    if not isinstance(values, list) or not values:
-        raise SettingError(f"axes.{name} should be a list of one value or more; a fixed value goes in [set]")
-    if len(values) > MAX_CELLS:
-        raise SettingError(f"axes.{name} has more values than the {MAX_CELLS:,} cells that a sweep may have")
-    try:
-        json.dumps(values, allow_nan=False)
-    except (TypeError, ValueError):
-        raise SettingError(f"axes.{name} holds a date, nan or inf, which no setting takes") from None
-    by_label: Table = {}
-    for value in values:
-        if (label := _label(value)) in by_label:
-            raise SettingError(f"axes.{name} has {label!r} twice; remove one, or give each its own label")
-        table = isinstance(value, dict)
-        by_label[label] = {key: part for key, part in _flatten(value) if key != "label"} if table else value
-    return Axis(name, list(by_label), list(by_label.values()))
+def _keys(base: Table) -> list[str]:
+    listed = base.get("attack")
+    tables = [base, *({"attack": each} for each in (listed if isinstance(listed, list) else ()))]
+    return [key for table in tables for key, _ in flattened(table)]
 
 
-def _label(value: Any) -> str:
-    if isinstance(value, dict):
-        return _label(value.get("label", list(value.values())))
-    if isinstance(value, list):
-        return " ".join(map(_label, value)) or "none"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _refuse_clashes(sources: list[tuple[str, Table]]) -> None:
+    """One of the two would win, and the other's labels would say what was not run."""
+    setters: dict[str, str] = {}
+    for source, keys in sources:
+        for key in keys:
+            if key in setters:
+                raise SettingError(f"{key} is set by both {setters[key]} and {source}; leave it to one")
+            setters[key] = source
 
 
-def _chosen(axis: Axis, wanted: Any) -> Axis:
-    """The axis with the values `wanted`, in which one of its own labels stands for that label's value."""
-    known = dict(zip(axis.labels, axis.values, strict=True))
-    values = []
-    for value in wanted if isinstance(wanted, list) else [wanted]:
-        own = None if isinstance(value, dict) else known.get(_label(value))
-        values.append({"label": value, **own} if isinstance(own, dict) else value)
-    return _axis(axis.name, values)
+def _refuse_unknown_options(keys: list[str]) -> None:
+    """A cell leaves out the options that its rule or attack lacks, which must not hide a misspelt one."""
+    for section, kinds in {"defence": rules.RULES.values(), "attack": attacks.ATTACKS.values()}.items():
+        known = {CHOOSERS[section], *(kebab(field) for kind in kinds for field in kind.model_fields)}
+        for key in keys:
+            if (found := re.match(rf"{section}\.([a-z][^.]*)", key)) and found[1] not in known:
+                raise SettingError(f"{section}: {unknown('key', found[1], known)}")
 
 
-def _cell(base: Table, choice: Mapping[str, tuple[str, Any]], folder: Path) -> Planned:
-    labels = {name: label for name, (label, _) in choice.items()}
-    changes: Table = {}
-    for name, (_, value) in choice.items():
-        changes |= _changes(name, value)
-    # An empty table removes its section, whatever other axes say of the keys in it.
-    removed = tuple(f"{key}." for key, value in changes.items() if value is None)
-    changes = {key: value for key, value in changes.items() if not key.startswith(removed)}
-    title = ", ".join(f"{name} = {label}" for name, label in labels.items())
-    try:
-        table = scenarios.override(base, changes) | {"title": title}
-        return Planned(labels, Scenario.parse(table).anchored(folder))
-    except SettingError as error:
-        return Planned(labels, error=str(error))
-
-
-def _changes(name: str, value: Any) -> Table:
-    if not isinstance(value, dict):
-        return {name: value}
-    if name.partition(".")[0].replace("-", "_") not in Scenario.model_fields:
-        return value
-    return {f"{name}.{key}": part for key, part in value.items()} or {name: None}
-
-
-def _refuse_mistakes(axes: list[Axis], cells: list[Planned]) -> None:
+def _refuse_slips(axes: list[Axis], cells: list[Planned]) -> None:
     """A value that suits no cell may be a rule that needs more nodes. One that is unknown is a slip."""
     if not any(cell.scenario for cell in cells):
         raise SettingError(f"no cell can run. {cells[0].error}")
     for axis in axes:
-        known = {cell.labels[axis.name] for cell in cells if "unknown " not in (cell.error or "")}
+        sound = {cell.labels[axis.name] for cell in cells if not _SLIP.search(cell.error or "")}
         for cell in cells:
-            if cell.labels[axis.name] not in known:
+            if cell.labels[axis.name] not in sound:
                 raise SettingError(f"axes.{axis.name}: {cell.labels[axis.name]}: {cell.error}")
+
+
+def _refuse_idle_keys(cells: list[Planned]) -> None:
+    """Each value of a key must mean something in some cell."""
+    for key in dict.fromkeys(key for cell in cells for key in cell.idle):
+        used = {repr(cell.changes.get(key)) for cell in cells if key not in cell.idle}
+        for cell in cells:
+            if key in cell.idle and repr(cell.changes.get(key)) not in used:
+                raise SettingError(cell.idle[key])

@@ -7,10 +7,12 @@ runs/NAME.json        how that run ended
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from hedgerow.errors import SettingError
 from hedgerow.record.folders import read_manifest
 from hedgerow.record.reading import read_summary
 
@@ -46,6 +48,16 @@ class Cell:
     path: Path | None = None
     """The run directory, if the cell is applicable. Cells with the same scenario share one."""
 
+    @cached_property
+    def figures(self) -> dict[str, float]:
+        """The numbers in its summary, as one flat table."""
+        if not (summary := self.summary):
+            return {}
+        numbers = {key: value for key, value in summary.items() if isinstance(value, int | float)}
+        del numbers["format"]
+        pace = {"seconds-per-round": summary["seconds"] / max(summary["rounds"], 1)}
+        return numbers | summary["detection"] | pace
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -59,20 +71,43 @@ class Sweep:
         return Counter(cell.status for cell in self.cells)
 
 
+def described(labels: dict[str, str]) -> str:
+    return ", ".join(f"{name} = {label}" for name, label in labels.items())
+
+
 def is_sweep(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
 def read_sweep(path: Path) -> Sweep:
-    manifest = read_manifest(path / MANIFEST, "sweep", FORMAT)
-    cells = [
-        read_cell(cell["labels"], path / RUNS / cell["run"])
-        if cell["run"]
-        else Cell(cell["labels"], "inapplicable", cell["error"])
-        for cell in manifest["cells"]
-    ]
-    axes = [Axis(**axis) for axis in manifest["axes"]]
-    return Sweep(path, manifest["title"], manifest["description"], axes, cells)
+    sweep = read_outline(path)
+    cells = [read_cell(cell.labels, cell.path) if cell.path else cell for cell in sweep.cells]
+    return replace(sweep, cells=cells)
+
+
+def read_outline(path: Path) -> Sweep:
+    """The sweep as it was before any run, which is quick to read."""
+    manifest, runs = read_manifest(path / MANIFEST, "sweep", FORMAT), path / RUNS
+    try:
+        if not all(cell["run"].isalnum() for cell in manifest["cells"] if cell["run"]):
+            raise SettingError(f"{path / MANIFEST} names runs outside its folder")
+        cells = [
+            Cell(cell["labels"], "pending", path=runs / cell["run"])
+            if cell["run"]
+            else Cell(cell["labels"], "inapplicable", cell["error"])
+            for cell in manifest["cells"]
+        ]
+        axes = [Axis(**axis) for axis in manifest["axes"]]
+        return Sweep(path, manifest["title"], manifest["description"], axes, cells)
+    except (AttributeError, KeyError, TypeError):
+        raise SettingError(f"{path / MANIFEST} is damaged; the sweep's command writes it again") from None
+
+
+def count_pending(sweep: Sweep) -> int:
+    """The cells whose runs have not ended by now, from one listing of the folder."""
+    runs = sweep.path / RUNS
+    names = {path.name for path in runs.iterdir()} if runs.is_dir() else set()
+    return sum(not {cell.path.name, f"{cell.path.name}.json"} <= names for cell in sweep.cells if cell.path)
 
 
 def ending_of(run: Path) -> Path:
@@ -82,8 +117,8 @@ def ending_of(run: Path) -> Path:
 def read_cell(labels: dict[str, str], run: Path) -> Cell:
     """A run whose ending is missing or damaged, or whose directory was deleted, is pending."""
     try:
-        ending = json.loads(ending_of(run).read_bytes())
-        summary = read_summary(run) if ending["status"] == "done" else None
-    except (OSError, ValueError):
+        ending = Ending(**json.loads(ending_of(run).read_bytes()))
+        summary = read_summary(run) if ending.status == "done" else None
+    except (OSError, TypeError, ValueError):
         return Cell(labels, "pending", path=run)
-    return Cell(labels, ending["status"], ending["error"], summary, run)
+    return Cell(labels, ending.status, ending.error, summary, run)

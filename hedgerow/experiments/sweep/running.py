@@ -11,6 +11,7 @@ from typing import Protocol
 from hedgerow.experiments.sweep.crew import Crew
 from hedgerow.experiments.sweep.planning import Plan
 from hedgerow.experiments.sweep.reading import (
+    FORMAT,
     MANIFEST,
     RUNS,
     Cell,
@@ -21,7 +22,7 @@ from hedgerow.experiments.sweep.reading import (
     read_sweep,
 )
 from hedgerow.files import write_atomically
-from hedgerow.record.folders import check_vacant, locked
+from hedgerow.record.folders import check_vacant, locked, read_manifest
 from hedgerow.scenario import Scenario
 
 
@@ -70,7 +71,7 @@ def _play(waiting: dict[str, Scenario], folder: Path, crew: Crew, watcher: Watch
 @contextmanager
 def _opened(out: Path) -> Iterator[None]:
     if is_sweep(out):
-        read_sweep(out)
+        read_manifest(out / MANIFEST, "sweep", FORMAT)
     else:
         check_vacant(out)
     with locked(out, "sweep"):

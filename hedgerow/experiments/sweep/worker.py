@@ -15,7 +15,7 @@ from hedgerow.errors import HedgerowError
 from hedgerow.experiments import launch
 from hedgerow.experiments.sweep.reading import Ending
 from hedgerow.record import Line
-from hedgerow.scenario import Scenario, override
+from hedgerow.scenario import build, override
 from hedgerow.strategies.robust import StalledError
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def play(table: dict[str, Any], out: Path, on_round: Callable[[int], None] = lam
         on_round(line["round"])
 
     try:
-        launch.run(Scenario.parse(table), out, resume=True, observers=[observe])
+        launch.run(build(table, Path.cwd()), out, resume=True, observers=[observe])
     except HedgerowError as error:
         if not (isinstance(error, StalledError) and _diverged(latest)):
             return Ending("failed", str(error))
