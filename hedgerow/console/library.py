@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow import scenario as scenarios
-from hedgerow.console.following import Follower
 from hedgerow.console.jobs import DESIGN, LOG, Job, Jobs
 from hedgerow.console.permissions import is_within
 from hedgerow.errors import SettingError
 from hedgerow.experiments.sweep import Sweep, is_sweep, read_sweep
 from hedgerow.record import Run
-from hedgerow.record.directory import KIT
 from hedgerow.record.reading import SCENARIO, SUMMARY, read_summary
+from hedgerow.record.resuming import KIT
+from hedgerow.reports.following import Follower
 
 DEPTH, LOG_BYTES = 3, 4000
 LIVE = ("running", "stopping")
@@ -59,12 +59,7 @@ class Entry:
         return stored | _follower(self.path).read()[1] | now
 
     def results(self) -> Run | Sweep:
-        if not is_sweep(self.path):
-            return self.run()
-        sweep = read_sweep(self.path)
-        if any(cell.path and not cell.path.resolve().is_relative_to(self.path) for cell in sweep.cells):
-            raise SettingError(f"the sweep {self.name} names runs outside its folder")
-        return sweep
+        return read_sweep(self.path) if is_sweep(self.path) else self.run()
 
     def run(self) -> Run:
         if is_sweep(self.path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from hedgerow.console.design.drawing import MOST_DRAWN
@@ -9,12 +10,14 @@ from hedgerow.console.design.values import shown
 from hedgerow.console.jobs import Sample
 from hedgerow.console.library import LIVE, Entry, Library, MissingError
 from hedgerow.errors import HedgerowError, SettingError
-from hedgerow.experiments.sweep import Sweep, is_sweep
+from hedgerow.experiments.sweep import Sweep, is_sweep, read_sweep
+from hedgerow.experiments.sweep.reading import RUNS, count_pending, described, read_outline
 from hedgerow.names import node_name
 from hedgerow.record import Run
 from hedgerow.reports.curves import comparison
 from hedgerow.reports.page import report_of
 from hedgerow.reports.parts import PALETTE, Chart, Report, Table, figure, percent
+from hedgerow.reports.runs import facts_of
 
 MOST_CELLS = 2000
 View = dict[str, Any]
@@ -35,7 +38,8 @@ def history(library: Library) -> list[View]:
 
 
 def _row(entry: Entry) -> View:
-    if is_sweep(entry.path) and isinstance(sweep := entry.results(), Sweep):
+    if is_sweep(entry.path):
+        sweep = read_outline(entry.path)
         about = ", ".join(f"{axis.name} ({len(axis.labels)})" for axis in sweep.axes)
         return {
             "title": sweep.title or entry.path.name,
@@ -58,20 +62,22 @@ def _row(entry: Entry) -> View:
 
 
 def _sweep_state(sweep: Sweep) -> View:
-    pending, total = sweep.counts()["pending"], len(sweep.cells)
+    pending, total = count_pending(sweep), len(sweep.cells)
     status = "unfinished" if pending else "finished"
     return {"sweep": True, "status": status, "done": total - pending, "total": total}
 
 
 def results(entry: Entry, seen: str = "") -> View:
     """A run's or a sweep's page. The report is left out if `seen` is its `version` already."""
-    found = entry.results()
+    found = read_outline(entry.path) if is_sweep(entry.path) else entry.run()
     view = _sweep_state(found) if isinstance(found, Sweep) else _run_state(entry, found)
     view["version"] = f"{view['status']} {view['done']} {view['total']}"
-    if view["version"] != seen:
-        view["report"] = report_of(found)
-        view |= {"cells": _cells(entry, found)} if isinstance(found, Sweep) else {"star": _star(found)}
-    return view
+    if view["version"] == seen:
+        return view
+    if isinstance(found, Run):
+        return view | {"report": report_of(found), "star": _star(found)}
+    sweep = read_sweep(entry.path)
+    return view | {"report": report_of(sweep), "cells": _cells(entry, sweep)}
 
 
 def _run_state(entry: Entry, run: Run) -> View:
@@ -88,15 +94,16 @@ def _run_state(entry: Entry, run: Run) -> View:
 
 
 def _cells(entry: Entry, sweep: Sweep) -> list[View]:
-    return [
+    links = (
         {
-            "name": f"{entry.name}/{cell.path.relative_to(sweep.path).as_posix()}",
-            "title": ", ".join(f"{axis} = {label}" for axis, label in cell.labels.items()),
+            "name": f"{entry.name}/{RUNS}/{cell.path.name}",
+            "title": described(cell.labels),
             "accuracy": percent(cell.summary["accuracy"]),
         }
         for cell in sweep.cells
         if cell.path and cell.summary
-    ][:MOST_CELLS]
+    )
+    return list(islice(links, MOST_CELLS))
 
 
 def _star(run: Run) -> list[View] | None:
@@ -140,7 +147,7 @@ def labelled(entries: Sequence[Entry]) -> dict[str, Run]:
 
 
 def compared(runs: Mapping[str, Run]) -> Report:
-    facts = [report_of(run).facts for run in runs.values()]
+    facts = list(map(facts_of, runs.values()))
     settings = [dict(_flat(run.scenario | {"title": "", "description": ""})) for run in runs.values()]
     differences = [row for row in _side_by_side(settings) if len(set(row[1:])) > 1]
     tables = [

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hedgerow.record import Line, Run
-from hedgerow.reports.parts import PERCENT, Chart, Trace, figure, plain
+from hedgerow.reports.parts import PERCENT, Chart, Trace, figure, plain, scale_for
 
 ROUND = {"title": "round", "tickformat": ",d"}
 SCORES = {
@@ -78,9 +78,4 @@ def _traces(rounds: Sequence[Line], names: Mapping[str, str]) -> list[Trace]:
 
 
 def _loss_axis(traces: list[Trace]) -> dict[str, Any]:
-    values = [value for trace in traces for value in trace["y"] if value]
-    return (
-        {"type": "log", "tickformat": "~g", "minorloglabels": "complete"}
-        if values and max(values) > 100 * min(values)
-        else {}
-    )
+    return scale_for([value for trace in traces for value in trace["y"] if value])

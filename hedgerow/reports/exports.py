@@ -3,14 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from hedgerow.errors import SettingError
 from hedgerow.experiments.sweep import Sweep
-from hedgerow.record import Line, Run, read_run
-from hedgerow.reports.pivot import figures
+from hedgerow.experiments.sweep.reading import RUNS
+from hedgerow.record import Line, Run
+from hedgerow.reports.following import run_so_far
 
 
 def csv_of(results: Run | Sweep) -> bytes:
@@ -33,25 +35,33 @@ def write_tensorboard(results: Run | Sweep, folder: Path) -> None:
     for number, cell in enumerate(results.cells):
         if cell.status == "done" and cell.path:
             name = re.sub(r"[^\w.=,-]+", "_", ",".join(cell.labels.values()), flags=re.ASCII)[:200]
-            _write_events(read_run(cell.path), folder / f"{number}_{name}")
+            _write_events(run_so_far(cell.path), folder / f"{number}_{name}")
 
 
 def _write_events(run: Run, folder: Path) -> None:
+    """One event for each round, on a clock that its rounds' seconds drive."""
     try:
-        from tensorboard.summary import Writer
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
     except ImportError:
-        raise SettingError("the export needs TensorBoard: pip install tensorboard") from None
-    writer = Writer(str(folder))
+        raise SettingError("the export needs TensorBoard: pip install 'hedgerow[tensorboard]'") from None
+    try:
+        writer, clock = EventFileWriter(str(folder), max_queue_size=0), time.time()
+    except OSError as error:
+        raise SettingError(f"cannot write to {folder}: {error.strerror}") from None
     for line in run.rounds:
+        clock += line["seconds"]
+        event = Event(step=line["round"], wall_time=clock)
         for tag, value in _round(line).items():
             if isinstance(value, int | float) and tag != "round":
-                writer.add_scalar(tag, float(value), line["round"])
+                event.summary.value.add(tag=tag, simple_value=value)
+        writer.add_event(event)
     writer.close()
 
 
 def _round(line: Line) -> dict[str, Any]:
     return {
-        **{key: value for key, value in line.items() if not isinstance(value, list | dict)},
+        **{key: value for key, value in line.items() if not isinstance(value, list | Mapping)},
         **{f"{phase}-seconds": seconds for phase, seconds in line["phases"].items()},
         **line["detection"],
         "rejected": " ".join(line["rejected"]),
@@ -61,9 +71,12 @@ def _round(line: Line) -> dict[str, Any]:
 
 def _cells(sweep: Sweep) -> Iterator[dict[str, Any]]:
     for cell in sweep.cells:
-        # An axis may share its name with a figure, as `rounds` does.
-        found = {f"{key}-found" if key in cell.labels else key: value for key, value in figures(cell).items()}
-        yield {**cell.labels, "status": cell.status, **found, "error": cell.error}
+        run = cell.path and f"{RUNS}/{cell.path.name}"
+        found = {"status": cell.status, "run": run, "error": cell.error, **cell.figures}
+        # An axis may share its name with a column, as `rounds` does.
+        yield cell.labels | {
+            f"{key}-found" if key in cell.labels else key: each for key, each in found.items()
+        }
 
 
 def _inert(value: object) -> object:

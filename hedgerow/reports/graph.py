@@ -1,27 +1,30 @@
 """A federation of peers as a graph, with a slider over the rounds on which to watch poison spread."""
 
-from collections.abc import Iterable
-from math import ceil
+from collections import Counter
+from collections.abc import Collection
+from itertools import chain, islice
+from math import ceil, cos, sin, tau
 from typing import Any
-
-import networkx as nx
 
 from hedgerow.record import Line, Run
 from hedgerow.reports.parts import BAD_TO_GOOD, GREY, PERCENT, RED, Chart, Trace, figure, percent
 
-MOST_NODES, MOST_LINKS, MOST_FRAMES = 3_000, 200_000, 200
+MOST_NODES, MOST_LINKS, MOST_FRAMES = 3_000, 100_000, 200
 """Rounds are thinned so that the frames together hold no more than this."""
+MOST_LINES, MOST_ARRANGED = 5_000, 150
+"""The lines of one colour that are drawn, and the nodes that are worth more than a circle."""
 
 Places = dict[str, tuple[float, float]]
 
 
 def graph_chart(run: Run) -> Chart:
     graph = run.summary["graph"]
-    places = _places(graph)
+    links = dict.fromkeys((a, b) if a < b else (b, a) for a, b in graph["links"])
+    places = _places([node["name"] for node in graph["nodes"]], links)
     scored = [line for line in run.rounds if "accuracy" in line] or run.rounds
-    most = max(min(MOST_NODES // len(places), MOST_LINKS // (len(graph["links"]) or 1), MOST_FRAMES), 2)
+    most = max(min(MOST_NODES // len(places), MOST_LINKS // (len(links) or 1), MOST_FRAMES), 2)
     lines = scored[:: -ceil(len(scored) / most)][::-1]
-    frames = [
+    frames: list[dict[str, Any]] = [
         {"name": str(line["round"]), "data": _round(run, line, places), "traces": [1, 2]} for line in lines
     ]
     jump = {"mode": "immediate", "frame": {"duration": 0}, "transition": {"duration": 0}}
@@ -31,28 +34,31 @@ def graph_chart(run: Run) -> Chart:
         "steps": [{"label": f["name"], "method": "animate", "args": [[f["name"]], jump]} for f in frames],
     }
     hidden = {"visible": False, "range": [-1.3, 1.3], "fixedrange": True}
-    traces = [_segments(graph["links"], places, GREY, 1), *_round(run, lines[-1], places)]
+    traces = [_segments(links, places, GREY, 1), *frames[-1]["data"]]
     drawn = figure(
         traces, hidden, hidden | {"scaleanchor": "x"}, height=520, showlegend=False, sliders=[slider]
     )
     caption = (
         "Colour is each peer's accuracy. Triangles attack, and a red line leaves the peer that was rejected."
     )
+    caption += f" A sample of its {len(links):,} links is drawn." * (len(links) > MOST_LINES)
     return Chart("graph", "The federation", caption, drawn | {"frames": frames}, wide=True)
 
 
-def _places(graph: dict[str, Any]) -> Places:
-    network = nx.Graph()
-    network.add_nodes_from(node["name"] for node in graph["nodes"])
-    network.add_edges_from(graph["links"])
-    even = len({degree for _, degree in network.degree}) == 1 and nx.density(network) > 0.6
-    circle = even or len(network) > 150 or not nx.is_connected(network)
-    layout = nx.circular_layout(network) if circle else nx.kamada_kawai_layout(network)
+def _places(names: list[str], links: Collection[tuple[str, str]]) -> Places:
+    """On a circle if every node has as many links, as on a ring. Otherwise with neighbours close together."""
+    layout = {name: (cos(at := tau * number / len(names)), sin(at)) for number, name in enumerate(names)}
+    if len(names) <= MOST_ARRANGED and len(set(Counter(chain(*links)).values())) > 1:
+        import networkx as nx  # slow to load
+
+        network = nx.empty_graph(names)
+        network.add_edges_from(links)
+        layout = nx.kamada_kawai_layout(network) if nx.is_connected(network) else layout
     return {name: (round(float(x), 3), round(float(y), 3)) for name, (x, y) in layout.items()}
 
 
 def _round(run: Run, line: Line, places: Places) -> list[Trace]:
-    peers, attackers = line["peers"], run.summary.get("attackers", {})
+    peers, attackers = dict(line["peers"]), run.summary.get("attackers", {})
     refusals = [
         (sender, name)
         for name, peer in peers.items()
@@ -92,11 +98,11 @@ def _symbol(attacks: bool, role: str) -> str:
     return "triangle-up" if attacks else {"proxy": "square", "idle": "x"}.get(role, "circle")
 
 
-def _segments(links: Iterable[Any], places: Places, colour: str, width: int, reach: float = 1) -> Trace:
+def _segments(links: Collection[Any], places: Places, colour: str, width: int, reach: float = 1) -> Trace:
     """A line from each link's first end, `reach` of the way to its second."""
     x: list[float | None] = []
     y: list[float | None] = []
-    for start, end in links:
+    for start, end in islice(links, 0, None, ceil(len(links) / MOST_LINES) or 1):
         for axis, begins, ends in zip((x, y), places[start], places[end], strict=True):
             axis += [begins, round(begins + reach * (ends - begins), 3), None]
     return {"x": x, "y": y, "mode": "lines", "line": {"color": colour, "width": width}, "hoverinfo": "skip"}

@@ -1,5 +1,6 @@
 """A run's two heat maps: who was rejected when, and which classes are mistaken for which."""
 
+from collections import Counter
 from math import ceil
 
 import numpy as np
@@ -14,7 +15,7 @@ ABSENT = -1
 
 def rejection_map(run: Run) -> Chart:
     attackers = run.summary.get("attackers", {})
-    everyone = {name for line in run.rounds for key in ("weights", "reasons") for name in line[key]}
+    everyone = set[str]().union(*(line[key] for line in run.rounds for key in ("weights", "reasons")))
     names = _most_telling(run, everyone)
     span = ceil(len(run.rounds) / MOST_COLUMNS) or 1
     shares = _rejected_shares(run, names, span)
@@ -41,7 +42,7 @@ def rejection_map(run: Run) -> Chart:
     caption = "Red is rejected, green kept, grey absent and white not asked."
     caption += " Attackers are marked ▲, and come first." * bool(attackers)
     caption += f" Each column is {span} rounds." * (span > 1)
-    caption += f" These are {len(names)} of {len(everyone)} nodes." * (len(names) < len(everyone))
+    caption += f" Of {len(everyone):,} nodes, these are the worst judged." * (len(names) < len(everyone))
     x, y = (
         {"title": "round", "showgrid": False, "tickformat": ",d"},
         {"autorange": "reversed", "showgrid": False},
@@ -64,14 +65,17 @@ def _most_telling(run: Run, everyone: set[str]) -> list[str]:
 
 def _rejected_shares(run: Run, names: list[str], span: int) -> np.ndarray:
     """For each node and `span` of rounds: the share of its replies rejected, ABSENT, or NaN if unasked."""
-    rows = {name: row for row, name in enumerate(names)}
-    asked, absent, rejected = counts = np.zeros((3, len(names), ceil(len(run.rounds) / span)))
-    for position, line in enumerate(run.rounds):
-        silent = [name for name, why in line["reasons"].items() if why["kind"] == "absent"]
-        for count, group in zip(
-            counts, (line["weights"] | line["reasons"], silent, line["rejected"]), strict=True
-        ):
-            count[[rows[name] for name in group if name in rows], position // span] += 1
+    drawn, columns = set(names), []
+    for start in range(0, len(run.rounds), span):
+        tallies: list[Counter[str]] = [Counter(), Counter(), Counter()]
+        for line in run.rounds[start : start + span]:
+            left_out, refused = line["reasons"].keys() & drawn, drawn.intersection(line["rejected"])
+            silent = [name for name in left_out - refused if line["reasons"][name]["kind"] == "absent"]
+            groups = (line["weights"].keys() & drawn | left_out, silent, refused)
+            for tally, group in zip(tallies, groups, strict=True):
+                tally.update(group)
+        columns.append([[tally.get(name, 0) for name in names] for tally in tallies])
+    asked, absent, rejected = np.array(columns).transpose(1, 2, 0)
     shares = np.where(asked > absent, rejected / np.maximum(asked - absent, 1), ABSENT)
     return np.where(asked > 0, shares, np.nan)
 

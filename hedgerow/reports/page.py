@@ -11,6 +11,7 @@ from hedgerow.experiments.sweep import Sweep, is_sweep, read_sweep
 from hedgerow.files import write_atomically
 from hedgerow.record import Run, read_runs
 from hedgerow.record.reading import REPORT
+from hedgerow.reports.following import run_so_far
 from hedgerow.reports.parts import Report
 from hedgerow.reports.runs import run_report
 from hedgerow.reports.sweeps import sweep_report
@@ -20,11 +21,11 @@ PLOTLY = files("plotly") / "package_data" / "plotly.min.js"
 
 def read_results(paths: Sequence[Path]) -> Run | Sweep:
     """A sweep, a run, or the one run of which `paths` are the peers' directories."""
-    if not any(map(is_sweep, paths)):
-        return read_runs(paths)
-    if len(paths) > 1:
+    if len(paths) == 1:
+        return read_sweep(paths[0]) if is_sweep(paths[0]) else run_so_far(paths[0])
+    if any(map(is_sweep, paths)):
         raise SettingError("a sweep is reported by itself; only the peers of one run are reported together")
-    return read_sweep(paths[0])
+    return read_runs(paths)
 
 
 def report_of(results: Run | Sweep) -> Report:

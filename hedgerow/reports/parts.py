@@ -67,6 +67,13 @@ def categories(labels: Sequence[str], **settings: Any) -> dict[str, Any]:
     return {"showgrid": False, "ticks": "", **ticks, **settings}
 
 
+def scale_for(values: Sequence[float]) -> dict[str, Any]:
+    """An axis' settings, which are logarithmic if `values` span two powers of ten."""
+    if values and 0 < 100 * min(values) <= max(values):
+        return {"type": "log", "tickformat": "~g", "minorloglabels": "complete"}
+    return {}
+
+
 def plain(text: object) -> str:
     """`text` as Plotly must be given it, since it reads labels as HTML."""
     return html.escape(str(text), quote=False)

@@ -2,11 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
 
 from hedgerow.experiments.sweep import Axis, Cell, Sweep
 
+RULES, ATTACKS = ("defence", "defence.rule"), ("attack", "attack.name")
 _NO_AXIS = Axis("", ["all"], [None])
+
+
+class Score(NamedTuple):
+    key: str
+    title: str
+    caption: str
+    lower_is_better: bool = False
+
+
+class Mean(NamedTuple):
+    """A score over the repeats that have it."""
+
+    value: float
+    spread: float | None
+    repeats: int
+    labels: dict[str, str]
 
 
 class Pivot:
@@ -19,16 +38,14 @@ class Pivot:
         self.cells = sweep.cells
         self.axes = [axis for axis in sweep.axes if axis.name != "seed"]
         rest = list(self.axes)
-        rows, columns = _take(rest, "defence", "defence.rule"), _take(rest, "attack", "attack.name")
+        rows, columns = _take(rest, RULES), _take(rest, ATTACKS)
         self.rows = rows or (rest.pop(0) if rest else _NO_AXIS)
         self.columns = columns or (rest.pop(0) if rest else _NO_AXIS)
         self.conditions = rest
 
-    def worst(self, cells: Iterable[Cell]) -> tuple[float, Cell] | None:
-        """The lowest accuracy among `cells`, as a mean over seeds, with a cell that has it."""
-        repeats = grouped(cells, self.axes).values()
-        means = [(fmean(found), group[0]) for group in repeats if (found := scores(group, "accuracy"))]
-        return min(means, key=lambda mean: mean[0], default=None)
+    def worst(self, cells: Iterable[Cell], score: Score) -> Mean | None:
+        means = filter(None, (mean(repeats, score) for repeats in grouped(cells, self.axes).values()))
+        return (max if score.lower_is_better else min)(means, key=lambda each: each.value, default=None)
 
 
 def grouped(cells: Iterable[Cell], axes: Sequence[Axis]) -> defaultdict[tuple[str, ...], list[Cell]]:
@@ -38,22 +55,17 @@ def grouped(cells: Iterable[Cell], axes: Sequence[Axis]) -> defaultdict[tuple[st
     return groups
 
 
-def scores(cells: Iterable[Cell], key: str) -> list[float]:
+def figures(cells: Iterable[Cell], key: str) -> list[float]:
     """The figure `key` of those cells that have one."""
-    return [score for cell in cells if (score := figures(cell).get(key)) is not None]
+    return [cell.figures[key] for cell in cells if key in cell.figures]
 
 
-def figures(cell: Cell) -> dict[str, float]:
-    """The numbers in a cell's summary, as one flat table."""
-    if not (summary := cell.summary):
-        return {}
-    numbers = {
-        key: value for key, value in summary.items() if isinstance(value, int | float) and key != "format"
-    }
-    return (
-        numbers | summary["detection"] | {"seconds-per-round": summary["seconds"] / max(summary["rounds"], 1)}
-    )
+def mean(repeats: Sequence[Cell], score: Score) -> Mean | None:
+    if not (values := figures(repeats, score.key)):
+        return None
+    spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    return Mean(sum(values) / len(values), spread, len(values), repeats[0].labels)
 
 
-def _take(axes: list[Axis], *names: str) -> Axis | None:
+def _take(axes: list[Axis], names: Sequence[str]) -> Axis | None:
     return next((axes.pop(index) for index, axis in enumerate(axes) if axis.name in names), None)

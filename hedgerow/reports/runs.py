@@ -4,6 +4,7 @@ import tomli_w
 
 from hedgerow.record import Run
 from hedgerow.reports.curves import curves
+from hedgerow.reports.graph import graph_chart
 from hedgerow.reports.maps import confusion_matrix, rejection_map
 from hedgerow.reports.parts import Report, Table, duration, percent
 
@@ -13,21 +14,17 @@ MOST_NODES = 200
 def run_report(run: Run) -> Report:
     charts = curves(run)
     if run.rounds:
-        verdicts = [rejection_map(run)]
-        if "graph" in run.summary:
-            from hedgerow.reports.graph import graph_chart  # networkx is slow to load
-
-            verdicts.insert(0, graph_chart(run))
+        verdicts = [graph_chart(run)] if "graph" in run.summary else []
+        verdicts += [rejection_map(run), *([confusion_matrix(run)] if "confusion" in run.summary else [])]
         learning = sum(chart.key in ("accuracy", "loss") for chart in charts)
-        charts[learning:learning] = verdicts + ([confusion_matrix(run)] if "confusion" in run.summary else [])
+        charts[learning:learning] = verdicts
     title = run.scenario.get("title") or run.path.absolute().name
     tables = [table] if (table := _rejections(run)).rows else []
-    return Report(
-        title, run.scenario.get("description", ""), _facts(run), charts, tables, tomli_w.dumps(run.scenario)
-    )
+    description = run.scenario.get("description", "")
+    return Report(title, description, facts_of(run), charts, tables, tomli_w.dumps(run.scenario))
 
 
-def _facts(run: Run) -> dict[str, str]:
+def facts_of(run: Run) -> dict[str, str]:
     summary, scenario = run.summary, run.scenario
     attacks, detection = summary.get("attackers", {}), summary["detection"]
     nodes, unfinished = scenario["federation"]["nodes"], summary["status"] != "finished"
@@ -63,7 +60,11 @@ def _facts(run: Run) -> dict[str, str]:
 
 def _rejections(run: Run) -> Table:
     counts, attackers = run.summary["rejections"], run.summary.get("attackers", {})
-    reasons = {name: line["reasons"][name]["detail"] for line in run.rounds for name in line["rejected"]}
-    ranked = sorted(reasons, key=lambda name: -counts.get(name, 0))[:MOST_NODES]
-    rows = [(name, attackers.get(name, "none"), counts.get(name, 0), reasons[name]) for name in ranked]
+    unexplained = set(ranked := sorted(counts, key=lambda name: -counts[name])[:MOST_NODES])
+    reasons = {}
+    for line in reversed(run.rounds):
+        for name in unexplained and unexplained.intersection(line["rejected"]):
+            reasons[name] = line["reasons"][name]["detail"]
+            unexplained.remove(name)
+    rows = [(name, attackers.get(name, "none"), counts[name], reasons.get(name, "")) for name in ranked]
     return Table("Nodes rejected most", ("Node", "Attack", "Rounds", "Latest reason"), rows)

@@ -8,9 +8,9 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from hedgerow.console.following import Follower
 from hedgerow.kits import Kit
 from hedgerow.record import read_run
+from hedgerow.reports.following import Follower
 from tests.console.consoles import console_in
 from tests.federation import eventually
 
@@ -121,8 +121,9 @@ def test_a_sweep_leads_to_its_runs(console, copy):
 
 def test_a_record_that_is_cut_back_and_played_again_is_read_again(stored, tmp_path):
     lines, follower = read_run(stored).rounds, Follower(tmp_path)
-    peers = {"node-0": {"honest": True, "skipped": 'says ,"peers": too'}}
-    again = [lines[0], *(line | {"seconds": 9, "peers": peers} for line in lines[1:])]
+    peers = {"node-0": lines[0] | {"honest": True, "links": {}, "distances": {}}}
+    changes = {"seconds": 9, "skipped": 'says ,"peers": too', "peers": peers}
+    again = [lines[0], *(line | changes for line in lines[1:])]
     for record in (lines[:2], lines, again, lines[:1]):
         text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in record)
         (tmp_path / "rounds.jsonl").write_text(text)

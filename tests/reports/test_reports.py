@@ -1,5 +1,7 @@
 import csv
 import io
+import json
+import shutil
 from dataclasses import replace
 from itertools import product
 
@@ -8,6 +10,7 @@ import pytest
 from hedgerow.errors import SettingError
 from hedgerow.experiments.launch import run
 from hedgerow.experiments.sweep import Axis, Cell, Sweep
+from hedgerow.record.summary import Tally
 from hedgerow.reports import exports, read_results, write_report
 from hedgerow.reports.maps import rejection_map
 from hedgerow.reports.page import report_of
@@ -99,6 +102,8 @@ def test_the_graph_follows_its_slider(opened, tmp_path):
     shown = "JSON.stringify(document.querySelector('[data-chart=graph] .plot').data[2].marker.color)"
     page.wait_for_function(f"colours => {shown} == JSON.stringify(colours)", arg=first)
     assert first[0] > 0.5 > first[2]
+    row = rows_of(results)[0]
+    assert "peers" not in row and float(row["node-0-accuracy"]) == pytest.approx(first[0], abs=1e-4)
 
 
 def test_a_sweep_is_drawn_and_its_text_stays_text(sweep, opened):
@@ -110,13 +115,45 @@ def test_a_sweep_is_drawn_and_its_text_stays_text(sweep, opened):
 
 def test_a_sweep_averages_seeds_and_finds_the_worst_case(sweep):
     drawn = charts(sweep)
-    assert drawn["accuracy-1"]["data"][0]["text"] == [["80.0<br>±7.1", ""], ["80.0<br>±7.1", "30.0<br>±7.1"]]
+    assert drawn["accuracy-1"]["data"][0]["text"] == [
+        ["80.0<br>±7.1", "failed"],
+        ["80.0<br>±7.1", "30.0<br>±7.1"],
+    ]
     assert drawn["worst"]["data"][0]["text"] == [
         "80.0%, ../none, data.q = 0.5, incomplete",
         "30.0%, =1+1, data.q = 0.5",
     ]
-    assert drawn["curve-data.q-1"]["data"][1]["y"] == pytest.approx([0.34, 0.30])
+    curve = drawn["accuracy-by-data.q-1"]["data"][1]
+    assert curve["y"] == pytest.approx([0.34, 0.30])
+    assert curve["error_y"]["array"] == pytest.approx([0.0707] * 2, abs=1e-4)
     assert report_of(sweep).facts["Best worst case"] == "krum, 30.0%"
+
+
+def test_a_sweep_of_one_numeric_axis_has_a_curve_and_counts_a_shared_run_once(results, tmp_path):
+    labels = ["0.3", "1e-05", "0.1"]
+    cells = [
+        Cell(
+            {"share": label},
+            "done",
+            None,
+            results.summary | {"accuracy": float(label), "seconds": 9},
+            tmp_path,
+        )
+        for label in labels
+    ]
+    sweep = Sweep(tmp_path, "", "", [Axis("share", labels, [{}] * 3)], cells)
+    (curve,) = charts(sweep)["accuracy-by-share-0"]["data"]
+    assert curve["x"] == curve["y"] == [1e-5, 0.1, 0.3]
+    assert report_of(sweep).facts == {"Done": "3 of 3", "Computed in": "9.0 s"}
+
+
+def test_a_run_that_was_killed_is_reported_as_far_as_it_got(results, tmp_path):
+    path = shutil.copytree(results.path, tmp_path / "killed")
+    begun = results.summary | Tally().summary() | {"status": "running"}
+    (path / "summary.json").write_text(json.dumps(begun))
+    report = report_of(read_results([path]))
+    assert report.facts["Latest accuracy"] == f"{results.summary['accuracy']:.1%}"
+    assert report.tables == report_of(results).tables != []
 
 
 def test_a_long_run_is_binned(results):
@@ -144,13 +181,12 @@ def test_csv_holds_the_figures_and_no_formula(results, sweep):
 
 def test_tensorboard_reads_the_export(results, sweep, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-    from tensorboard.util.tensor_util import make_ndarray
 
     exports.write_tensorboard(sweep, tmp_path / "events")
     folders = sorted(path.parent for path in tmp_path.rglob("events.out.*"))
     assert [folder.parent for folder in folders] == [tmp_path / "events"] * 12
-    events = EventAccumulator(str(folders[0])).Reload().Tensors("accuracy")
-    found = {event.step: float(make_ndarray(event.tensor_proto)) for event in events}
+    events = EventAccumulator(str(folders[0])).Reload().Scalars("accuracy")
+    found = {event.step: event.value for event in events}
     assert found == pytest.approx({line["round"]: line["accuracy"] for line in results.rounds})
     with pytest.raises(SettingError, match="already holds"):
         exports.write_tensorboard(results, tmp_path / "events")

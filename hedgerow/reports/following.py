@@ -1,0 +1,77 @@
+"""Reading a run's record quickly, and as it grows, each line once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from pydantic_core import from_json
+
+from hedgerow import scenario
+from hedgerow.record import Line, Run
+from hedgerow.record.folders import damage_to
+from hedgerow.record.reading import ROUNDS, SCENARIO, read_summary, texts
+from hedgerow.record.schema import LineShape, ScenarioShape
+from hedgerow.record.summary import Tally
+
+
+def run_so_far(path: Path) -> Run:
+    """The run with the totals of its record, which one that is going, or was killed, has not written."""
+    summary, (rounds, totals) = read_summary(path), Follower(path).read()
+    with damage_to(path / SCENARIO):
+        return Run(path, ScenarioShape.check(scenario.read(path / SCENARIO)), summary | totals, rounds)
+
+
+class Follower:
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, Lock()
+        self._parse = partial(_parse, path / ROUNDS)
+        self._parse_again = lru_cache(256)(self._parse)
+        self._forget()
+
+    def read(self) -> tuple[list[Line], dict[str, Any]]:
+        """The rounds so far, and their totals."""
+        with self._lock:
+            unread = self._texts(self._offset - len(self._last))
+            if self._last and next(unread, b"") != self._last:  # resuming cuts it back to the checkpoint
+                self._forget()
+                unread = self._texts(0)
+            for text in unread:
+                self._add(text)
+            return self._lines.copy(), self._tally.summary()
+
+    def _texts(self, offset: int) -> Iterator[bytes]:
+        return texts(self._path, offset) if (self._path / ROUNDS).exists() else iter(())
+
+    def _forget(self) -> None:
+        self._lines: list[Line] = []
+        self._tally, self._offset, self._last = Tally(), 0, b""
+
+    def _add(self, text: bytes) -> None:
+        peers = text.find(b',"peers":')
+        line = self._parse(text if peers < 0 else text[:peers] + b"}")
+        self._tally.add(line)
+        self._lines.append(line if peers < 0 else line | {"peers": _Peers(partial(self._parse_again, text))})
+        self._offset, self._last = self._offset + len(text), text
+
+
+def _parse(file: Path, text: bytes) -> Line:
+    with damage_to(file):
+        return LineShape.check(from_json(text))
+
+
+class _Peers(Mapping[str, Line]):
+    """The last key of a line of peers, parsed on demand: it is most of the record, and little is drawn."""
+
+    def __init__(self, whole: Callable[[], Line]) -> None:
+        self._whole = whole
+
+    def __getitem__(self, name: str) -> Line:
+        return self._whole()["peers"][name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole()["peers"])
+
+    def __len__(self) -> int:
+        return len(self._whole()["peers"])
