@@ -170,6 +170,16 @@ class Updates:
             self.mix,
         )
 
+    def folded(self, signs: Floats, width: int) -> Floats:
+        """Each row cut into ⌊d / width⌋ + 1 pieces, which are summed with `signs`. An overflow gives zero."""
+        matrix, whole = self.source.matrix, self.d // width
+        pieces = matrix[:, : whole * width].reshape(len(matrix), whole, width)
+        with np.errstate(all="ignore"):
+            rows = host(self.source.backend.place(signs[:whole], matrix) @ pieces).astype(float)
+            rows[:, : self.d % width] += signs[whole] * host(matrix[:, whole * width :])
+        rows[~np.isfinite(rows)] = 0
+        return rows if self.mix is None else product(self.mix, rows)
+
     def plus(self, rows: list[Native]) -> "Updates":
         """Each row plus its counterpart in `rows`. This copies them, so take `columns` first."""
         backend, matrix = self.source.backend, self.source.matrix

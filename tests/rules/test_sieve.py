@@ -97,6 +97,28 @@ def test_a_lasting_push_smaller_than_the_honest_differences_is_found_and_then_fo
     assert federation.play(25)[-1].rejected == []
 
 
+def test_a_lasting_push_on_a_few_coordinates_of_a_large_model_is_found():
+    federation, rule = Federation(30), rules.Sieve()
+    for _ in range(15):
+        noise = federation.random.normal(size=(30, 20)) @ federation.directions / 6
+        rows = np.tile(federation.means + noise, 100).astype(np.float32)
+        rows[:6, -5:] += 50
+        verdict = rule(rows)
+    assert verdict.rejected == list(range(6))
+    assert "in their recent updates" in verdict.reasons[0]
+
+
+def test_a_habit_that_no_noise_explains_is_clipped_though_it_makes_no_bloc():
+    federation = Federation(20)
+
+    def push(rows, ids):
+        rows[0] += 0.5 * federation.push
+
+    verdicts = federation.play(15, push)
+    assert verdicts[0].weights[0] == pytest.approx(1 / 20, rel=0.1)
+    assert 0 < verdicts[-1].weights[0] < 1 / 40
+
+
 def test_lone_pushers_make_no_bloc_but_lose_weight():
     federation = Federation(20, skew=0, signal=0)
     pushes = federation.random.normal(0, 0.7, (4, D))

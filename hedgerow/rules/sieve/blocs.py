@@ -44,15 +44,15 @@ def blocs(spread: Spread, rows: Indices, room: int) -> list[tuple[Indices, float
 
 
 def _principal(gram: Floats) -> tuple[float, Floats]:
-    """The top eigenpair about the mean, by raising the matrix to the 32nd power."""
+    """The top eigenpair about the mean, by 32 steps of power iteration."""
     centred = recentred(gram, np.full(len(gram), 1 / len(gram)))
     if centred.trace() < 1e-9:
         return 1e-9, np.zeros(len(gram))
-    power = centred.astype(np.float32)
-    for _ in range(5):
-        power /= np.abs(power).max()
-        power = power @ power
-    scores = power[power.diagonal().argmax()].astype(float)
+    squares = np.einsum("ij,ij->i", centred, centred)
+    step = centred / np.sqrt(squares.sum())  # The top eigenvalue is now between 1/√n and 1.
+    scores = step[squares.argmax()]
+    for _ in range(31):
+        scores = step @ scores
     scores /= np.sqrt(scores @ scores)
     return max(float(scores @ centred @ scores), 1e-9), scores
 

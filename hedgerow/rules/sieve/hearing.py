@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from hedgerow.layout import Array
-from hedgerow.rules.algebra import lowest
+from hedgerow.rules.algebra import median
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Indices, Mask
-from hedgerow.rules.sieve import dissent, drift
+from hedgerow.rules.sieve import dissent, drift, sketches
 from hedgerow.rules.sieve.blocs import blocs
-from hedgerow.rules.sieve.memory import CAPACITY, COMPANY, SPAN, Memory, averaged, sketch
+from hedgerow.rules.sieve.memory import CAPACITY, COMPANY, Memory, averaged
 from hedgerow.rules.sieve.spread import Spread
 from hedgerow.rules.updates import Updates
 
@@ -29,11 +29,12 @@ class Hearing:
         if self._own is not None and context.model is not None:
             self._reject_strangers(updates, self._own, context.model)
         plain = self._weigh_size(gram, updates, "")
-        sketches = sketch(updates, int(memory.secret), self.weights)
-        products = _gram(sketches)
+        sampled = sketches.scaled(updates, int(memory.secret), self.weights)
+        products = _gram(sampled)
         scaled = self._weigh_size(products, None, ", with each coordinate on its own scale")
-        self._learn_habits(sketches, np.minimum(plain.factors, scaled.factors))
-        self._reject_lasting_blocs()
+        both = sampled + sketches.plain(updates, int(memory.secret), self.weights)
+        self._learn_habits(both, np.minimum(plain.factors, scaled.factors))
+        self._weigh_habits()
         for spread in (plain, scaled):
             for members, strength in blocs(spread, np.flatnonzero(self.weights), self._room(updates.n)):
                 self._reject_bloc(members, strength, "in this round")
@@ -43,12 +44,10 @@ class Hearing:
 
     def remembered(self) -> Memory:
         roll = replace(self._roll, kept=self.weights > 0)
-        # The noise is learnt from the half of the nodes least in doubt, so that a push is not taken for it.
-        doubts = np.abs(self._balance - 1) - roll.standings / dissent.CREDIT
-        eligible = np.flatnonzero(roll.kept & (roll.heard > 1))
-        jurors = eligible[lowest(doubts[eligible], (len(eligible) + 1) // 2)]
+        # The noise is learnt from the nodes that kept their say, so that a push is not taken for it.
+        trusted = (2 * self.weights > median(self.weights)) & (roll.heard > 1)
         return self._memory.after(
-            roll + self._memory.roll[self._absent[:CAPACITY]], self._trend, self._surprises[jurors]
+            roll + self._memory.roll[self._absent[:CAPACITY]], self._trend, self._surprises[trusted]
         )
 
     def _reject_strangers(self, updates: Updates, own: int, model: Array) -> None:
@@ -70,11 +69,11 @@ class Hearing:
             self._reject(row, f"{times} farther from the centre than the typical update{view}")
         return spread
 
-    def _learn_habits(self, sketches: Floats, factors: Floats) -> None:
+    def _learn_habits(self, rows: Floats, factors: Floats) -> None:
         memory, roll, near = self._memory, self._roll, self.weights > 0
         votes = self.weights * self._voters()
-        centre = votes @ sketches / votes.sum()
-        self._surprises = (sketches - centre) * factors[:, None] - roll.habits
+        centre = votes @ rows / votes.sum()
+        self._surprises = (rows - centre) * factors[:, None] - roll.habits
         self._surprises[~near] = 0
         heard = roll.heard + near
         self._roll = replace(
@@ -84,12 +83,15 @@ class Hearing:
         recent = self._absent[memory.roll.heard[self._absent] > 0]
         self._company = memory.roll[recent[: max(COMPANY - len(near), 0)]]
 
-    def _reject_lasting_blocs(self) -> None:
-        rows, company = np.flatnonzero(self.weights), self._company
-        habits = self._memory.whitened(np.concatenate([self._roll.habits[rows], company.habits]))
-        spread = Spread.of(_gram(habits), np.ones(len(habits), bool))
-        room = self._room(len(self.weights) + len(company.names))
-        for members, strength in blocs(spread, np.arange(len(habits)), room):
+    def _weigh_habits(self) -> None:
+        rows = np.flatnonzero(self.weights)
+        roll = self._roll[rows] + self._company
+        gram, everyone = _gram(self._memory.whitened(roll.habits)), np.ones(len(roll.names), bool)
+        if self._memory.surprises:
+            settled = Spread.of(gram * roll.settled * roll.settled[:, None], everyone)
+            self.weights[rows] = np.minimum(self.weights[rows], settled.factors[: len(rows)])
+        room = self._room(len(self.weights) + len(self._company.names))
+        for members, strength in blocs(Spread.of(gram, everyone), np.flatnonzero(everyone), room):
             self._reject_bloc(
                 rows[members[members < len(rows)]], strength, "in their recent updates", len(members)
             )
@@ -108,13 +110,10 @@ class Hearing:
 
     def _limit_drift(self) -> None:
         rows, company = np.flatnonzero(self.weights), self._company
-        self._balance = np.ones(len(self.weights))
         if len(rows) > 2:
             roll = self._roll[rows] + company[company.kept]
-            # A habit of few updates is mostly noise, so it is shrunk to be no noisier than a settled one.
-            habits = roll.habits * np.sqrt(np.minimum(roll.heard / SPAN, 1))[:, None] + self._trend
-            self._balance[rows] = drift.balancing(_gram(habits))[: len(rows)]
-        self.weights *= drift.say(self._balance)
+            habits = roll.habits * roll.settled[:, None] + self._trend
+            self.weights[rows] *= drift.say(drift.balancing(_gram(habits))[: len(rows)])
 
     def _voters(self) -> Mask:
         """Who settles what is typical.

@@ -9,14 +9,11 @@ import numpy as np
 
 from hedgerow import seeds
 from hedgerow.layout import Array
-from hedgerow.rules.kernels import Floats, Indices, Mask
-from hedgerow.rules.updates import Id, Updates
+from hedgerow.rules.kernels import Indices, Mask
+from hedgerow.rules.sieve.sketches import WIDTH
+from hedgerow.rules.updates import Id
 from hedgerow.states import State
 
-WIDTH = 512
-"""The length of a sketch."""
-FOLDS = 8
-"""How many coordinates are summed into each of its entries."""
 SPAN = 10
 """About how many of a node's updates its habit averages."""
 NOISE_SPAN = 2 * WIDTH
@@ -29,22 +26,6 @@ COMPANY = 128
 """A round with fewer nodes is filled up to this many with the habits of those last heard."""
 
 _name = lru_cache(CAPACITY)(seeds.derive)
-
-
-def sketch(updates: Updates, secret: int, weights: Floats) -> Array:
-    """A short row for each update: secret coordinates, each over its root mean square, summed in folds.
-
-    That is the scale on which Adam moves, and on which harm can hide from plain distances. Rows count towards
-    it by their `weights`, and those of weight zero come out as zero.
-    """
-    count = min(WIDTH * FOLDS, updates.d)
-    columns = np.random.default_rng(secret).choice(updates.d, count, replace=False)
-    sample = np.zeros((updates.n, -(-count // WIDTH) * WIDTH))
-    sample[:, :count] = updates.columns(columns).array()
-    sample[weights == 0] = 0
-    squares = np.einsum("i,ij,ij->j", weights / weights.sum(), sample, sample)
-    sample *= 1 / np.sqrt(np.where(squares > 0, squares * count, np.inf))
-    return sample.reshape(updates.n, -1, WIDTH).sum(1)
 
 
 @dataclass(frozen=True)
@@ -67,6 +48,11 @@ class Roll:
         return cls(
             names, np.zeros(n, np.int64), np.zeros((n, WIDTH), np.float32), np.zeros(n), np.ones(n, bool)
         )
+
+    @property
+    def settled(self) -> Array:
+        """What shrinks a habit of few updates, which is mostly noise, to be no noisier than an old one."""
+        return np.sqrt(np.minimum(self.heard / SPAN, 1))
 
     def __getitem__(self, rows: Indices | Mask) -> "Roll":
         return Roll(*(column[rows] for column in vars(self).values()))
@@ -118,16 +104,20 @@ class Memory:
 
     def whitened(self, habits: Array) -> Array:
         """`habits` in units of the noise, which is large wherever honest nodes differ."""
-        return habits @ self._whitener if self.surprises else habits
-
-    @cached_property
-    def _whitener(self) -> Array:
+        if not self.surprises:
+            return habits
         lapack, threads = _lapack()
         with threads.limit(limits=1, user_api="blas"):
-            return lapack.strtri(lapack.spotrf(self.noise + RIDGE * np.eye(WIDTH, dtype=np.float32))[0])[0]
+            return lapack.strtrs(self._root, habits.T, trans=1)[0].T
+
+    @cached_property
+    def _root(self) -> Array:
+        ridged = self.noise.copy()
+        ridged.flat[:: WIDTH + 1] += RIDGE
+        return _lapack()[0].spotrf(ridged.T, overwrite_a=True, clean=False)[0]
 
     def after(self, roll: Roll, trend: Array, surprises: Array) -> "Memory":
-        """One round later. `surprises` are some trusted nodes' sketches less their habits."""
+        """One round later. `surprises` are trusted nodes' sketches less their habits."""
         noise, count = self.noise, self.surprises
         if len(surprises) > 1:
             surprises = surprises - surprises.mean(0)
@@ -135,7 +125,8 @@ class Memory:
             units = (surprises / np.maximum(lengths, 1e-9)).astype(np.float32)
             count = np.array(count + len(units))
             share = min(len(units) / min(int(count), NOISE_SPAN), 1)
-            noise = (1 - share) * noise + share / len(units) * (units.T @ units)
+            noise = (share / len(units) * units.T) @ units
+            noise += (1 - share) * self.noise
         return Memory(roll, self.secret, np.array(self.rounds + 1), trend, noise, count)
 
     def state(self) -> State:
