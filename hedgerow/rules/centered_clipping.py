@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import Field, PositiveFloat, PrivateAttr
 
 from hedgerow.layout import Array
 from hedgerow.rules.algebra import clip_factors, median
@@ -26,7 +26,7 @@ class CenteredClipping(Rule):
 
     radius: PositiveFloat | None = None
     """The τ to clip to. By default the median of ‖gᵢ − v‖, which suits updates of any scale."""
-    iterations: PositiveInt = 1
+    iterations: int = Field(1, ge=1, le=1000)
     """Clipping steps in each round."""
 
     _previous: Native = PrivateAttr(None)

@@ -1,5 +1,5 @@
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from hedgerow.rules.algebra import lowest, mask, principal_scores, recentred
 from hedgerow.rules.base import Context, TolerantRule
@@ -23,9 +23,9 @@ class DnC(TolerantRule):
 
     coordinates: PositiveInt = 10_000
     """How many coordinates each iteration samples."""
-    iterations: PositiveInt = 1
+    iterations: int = Field(1, ge=1, le=1000)
     """How many samples to filter on."""
-    factor: PositiveFloat = 1.0
+    factor: float = Field(1.0, gt=0, le=1000)
     """The c in ⌊cf⌋, the number that each iteration drops."""
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:

@@ -1,5 +1,5 @@
 import numpy as np
-from pydantic import NonNegativeFloat
+from pydantic import Field
 
 from hedgerow.rules.algebra import clip_factors, cosines, median
 from hedgerow.rules.base import Context, Rule
@@ -22,7 +22,7 @@ class FLAME(Rule):
     name = "flame"
     precondition = "an honest majority"
 
-    noise: NonNegativeFloat = 0.001
+    noise: float = Field(0.001, ge=0, le=1)
     """The λ that scales the noise."""
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:

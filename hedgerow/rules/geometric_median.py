@@ -1,5 +1,5 @@
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 
 from hedgerow.rules.algebra import squared_distances
 from hedgerow.rules.base import Context, TolerantRule
@@ -25,9 +25,9 @@ class GeometricMedian(TolerantRule):
 
     name = "geometric-median"
 
-    iterations: PositiveInt | None = None
+    iterations: int | None = Field(None, ge=1, le=1000)
     """Take this many steps from zero instead. The paper's 3 stall if one attacker sends zeros."""
-    smoothing: PositiveFloat = 1e-6
+    smoothing: float = Field(1e-6, gt=0, le=1e6)
     """The least distance ν, as a share of the updates' spread. With `iterations`, it is absolute."""
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:

@@ -20,6 +20,8 @@ MANUAL = Path(__file__).parents[2] / "docs" / "rules.md"
         ("multikrum", {}, "did you mean 'multi-krum'"),
         ("nnm", {}, "nnm goes before a rule"),
         ("dnc", {"iteration": 2}, "did you mean 'iterations'"),
+        ("dnc", {"iterations": 2**63}, "less than or equal to 1000"),
+        ("dnc", {"factor": 1e308}, "less than or equal to 1000"),
         ("fedavg", {"f": 2}, "unknown key 'f'"),
         ("krum", {"f": -1}, "a count, or a share"),
         ("krum", {"f": 1.5}, "a count, or a share"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt, PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from hedgerow.errors import SettingError
 from hedgerow.layout import Array
@@ -77,7 +77,7 @@ class FLGuard(Rule):
 
     width: int = Field(256, ge=1, le=8192)
     """Coordinates in each view, and the width of its network. The paper has 3072."""
-    period: PositiveInt = 5
+    period: int = Field(5, ge=1, le=1000)
     """Rounds from one refit to the next."""
     linkage: Literal["single", "average", "complete", "ward"] = "single"
     """How the clustering measures the distance between two groups."""
