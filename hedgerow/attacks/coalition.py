@@ -135,7 +135,7 @@ class CoalitionGrid(StreamingGrid):
                     round=request.round,
                     seed=f"{self._seed}/{first}",
                     rule=self._rule,
-                    context=self._context(request, config) if attack.knows_rule else None,
+                    context=self._context(own, request.round, config) if attack.knows_rule else None,
                 )
                 for node, update in zip(valid, attack.collude(scene, self._memories[first]), strict=True):
                     _poison(members[node].content, list(sent), request, update)
@@ -174,12 +174,11 @@ class CoalitionGrid(StreamingGrid):
         if not self._heard_from_any and not isinstance(self.grid, StreamingGrid):
             log.warning("Drill: no colluding attacker has replied yet. %s", _WRAP)
 
-    def _context(self, request: Request, config: dict[str, Any]) -> Context:
+    def _context(self, screen: Screen, round: int, config: dict[str, Any]) -> Context:
         root = None
         if self._root is not None and self._rule is not None and "root" in self._rule.needs:
-            root = request.update(self._root.fit([array.copy() for array in request.arrays], config)[0])
-        model = request.layout.flatten(request.arrays)
-        return Context(round=request.round, rounds=self._rounds, root=root, model=model)
+            root = screen.update_of(self._root, config)
+        return Context(round=round, rounds=self._rounds, root=root, model=screen.layout.flatten(screen.sent))
 
 
 def _instructions(content: RecordDict) -> tuple[ArrayRecord, dict[str, Any]]:
