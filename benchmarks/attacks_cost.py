@@ -1,58 +1,50 @@
-"""What crafting costs at 100 x 235k with 20 omniscient attackers, in calls of a rule timed in the same run.
+"""What a round of crafting costs 20 omniscient attackers among 100, as docs/attacks.md shows it.
 
-    python benchmarks/attacks_cost.py
-
-Closed forms are measured against Multi-Krum, and searches against the rule that they target.
+python benchmarks/attacks_cost.py
 """
 
-import time
 from functools import partial
-from statistics import median
 
 import numpy as np
+from rules_scaling import figure, heading, table
+from timing import seconds
 
 from hedgerow import attacks, rules
 
-NODES, ATTACKERS, SIZE = 100, 20, 235_146
+NODES, ATTACKERS, SIZES = 100, 20, (13_258, 235_146)
 
 CASES = [
-    *[(name, {}, "multi-krum") for name in ("ipm", "mimic", "lie", "min-max", "min-sum")],
-    ("min-max", {"direction": "sgn"}, "multi-krum"),
-    ("min-max", {"disguise": True}, "multi-krum"),
-    ("stat-opt", {"target": "trimmed-mean"}, "multi-krum"),
-    ("stat-opt", {}, "krum"),
-    *[("dyn-opt", {}, rule) for rule in ("multi-krum", "bulyan", "trimmed-mean", "dnc")],
-    ("adaptive-fltrust", {}, "fltrust"),
-    ("adaptive-flguard", {}, "flguard"),
-    *[("adaptive", {}, rule) for rule in ("multi-krum", "trimmed-mean", "dnc", "flguard", "fedavg")],
+    *[(name, "multi-krum") for name in ("ipm", "mimic", "lie", "min-max", "min-sum", "undertow")],
+    *[("stat-opt", rule) for rule in ("krum", "trimmed-mean")],
+    *[("dyn-opt", rule) for rule in ("multi-krum", "bulyan", "trimmed-mean", "dnc")],
+    ("adaptive-fltrust", "fltrust"),
+    ("adaptive-flguard", "flguard"),
+    *[("adaptive", rule) for rule in ("multi-krum", "trimmed-mean", "dnc", "flguard", "sieve")],
 ]
-
-
-def milliseconds(*works, repeats=7):
-    """The median time of each, taking turns, after a first call that compiles."""
-    times = np.empty((repeats + 1, len(works)))
-    for repeat, (index, work) in ((r, pair) for r in range(repeats + 1) for pair in enumerate(works)):
-        started = time.perf_counter()
-        work()
-        times[repeat, index] = 1000 * (time.perf_counter() - started)
-    return [median(column) for column in times[1:].T]
 
 
 def main():
     rng = np.random.default_rng(0)
-    updates = rng.standard_normal((NODES, SIZE), np.float32) + rng.standard_normal(SIZE, np.float32) / 2
-    context = rules.Context(root=updates.mean(axis=0))
-    print("| Attack | Options | Rule | Crafting, ms | Rule, ms | Calls |\n" + "|---" * 6 + "|")
-    for name, options, target in CASES:
-        rule = rules.make(target, **({"f": ATTACKERS} if "f" in rules.RULES[target].model_fields else {}))
-        rule(updates, context=context)
-        attack = attacks.make(name, knowledge="omniscient", **options)
-        scene = attacks.Scene(own=updates[:ATTACKERS], honest=updates[ATTACKERS:], rule=rule, context=context)
-        crafting, call = milliseconds(
-            partial(attack.collude, scene), partial(rule.preview, updates, context=context)
+    rows = {f"`{name}` on `{target}`": [] for name, target in CASES}
+    for size in SIZES:
+        updates = rng.standard_normal((NODES, size), np.float32) + rng.standard_normal(size, np.float32) / 2
+        own, honest, context = (
+            updates[:ATTACKERS],
+            updates[ATTACKERS:],
+            rules.Context(root=updates.mean(axis=0)),
         )
-        written = ", ".join(f"{key} = {str(value).lower()}" for key, value in options.items())
-        print(f"| `{name}` | {written} | {target} | {crafting:.0f} | {call:.1f} | {crafting / call:.1f} |")
+        for (name, target), cells in zip(CASES, rows.values(), strict=True):
+            rule = rules.make(target, **({"f": ATTACKERS} if "f" in rules.RULES[target].model_fields else {}))
+            rule(updates, context=context)
+            scene = attacks.Scene(own=own, honest=honest, rule=rule, context=context)
+            craft = partial(attacks.make(name, knowledge="omniscient").collude, scene)
+            craft()
+            crafting, call = (
+                seconds(craft, budget=0.1),
+                seconds(partial(rule.preview, updates, context=context), budget=0.05),
+            )
+            cells.append(f"{figure(1e3 * crafting)} ({crafting / call:.1f})")
+    table(["Attack", *(heading(NODES, size) for size in SIZES)], rows)
 
 
 if __name__ == "__main__":

@@ -3,15 +3,19 @@
     pip install -e '.[bench]'
     python benchmarks/rules.py [--sizes 100x235146 ...] [--rules median nnm ...] [--device cuda]
 
-Each peer runs by every path that it has, and the fastest counts. Pre-aggregators precede trimmed mean.
+Each peer runs by every path that it has, and the fastest counts. It prints the table of
+docs/performance-rules.md.
 """
 
 import argparse
 import gc
 import logging
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from math import comb
 from types import SimpleNamespace
 from typing import Any
@@ -19,44 +23,67 @@ from typing import Any
 import byzfl
 import numpy as np
 import torch
+from rules_scaling import figure, heading, sample
 from timing import peak_bytes, seconds
 
 from hedgerow import rules
 
 SIZES = ["100x235146", "20x235146", "10x11000000", "10x10000"]
 MOST_SUBSETS = {"mda": 5_000, "smea": 50}
+WIDEST_SMEA = 1_000_000
+"""On a CPU, ByzFL takes 25 s for one call at 10 x 11M."""
 
 Contender = tuple[str, Callable[[Any], Any], Callable[[], Any]]
 """A label, the call to time, and what makes its argument."""
 
 
+@dataclass(frozen=True)
+class Cell:
+    ours: float
+    theirs: float
+    peer: str
+    memory: float
+
+    @property
+    def speed_up(self) -> float:
+        return self.theirs / self.ours
+
+    def __str__(self) -> str:
+        return (
+            f"**{self.speed_up:.1f}x** ({figure(1e3 * self.ours)} / {figure(1e3 * self.theirs)} {self.peer})"
+        )
+
+
 def pairings(n: int, radius: float) -> dict[str, tuple[rules.Rule, Any]]:
-    """Each of our rules, with ByzFL's under the same settings if it has one."""
-    f = n // 5
+    """By the table's row: each of our rules, with ByzFL's under the same settings if it has one."""
+    f, three_steps = n // 5, byzfl.GeometricMedian(nu=1e-6)
 
     def chained(ours: dict[str, Any], theirs: Any) -> tuple[rules.Rule, Any]:
         trimmed_mean = byzfl.TrMean(f)
         return rules.make("trimmed-mean", f=f, pre=[ours]), lambda rows: trimmed_mean(theirs(rows))
 
     pairs = {
-        "median": (rules.make("median"), byzfl.Median()),
-        "trimmed-mean": (rules.make("trimmed-mean", f=f), byzfl.TrMean(f)),
-        "krum": (rules.make("krum", f=f), byzfl.Krum(f)),
-        "multi-krum": (rules.make("multi-krum", f=f), byzfl.MultiKrum(f)),
-        "bulyan": (rules.make("bulyan", f=min(f, (n - 3) // 4)), None),
-        "geometric-median": (rules.make("geometric-median", iterations=3), byzfl.GeometricMedian(nu=1e-6)),
-        "centered-clipping": (rules.make("centered-clipping", radius=100), byzfl.CenteredClipping()),
-        "caf": (rules.make("caf", f=f), byzfl.CAF(f)),
-        "mda": (rules.make("mda", f=f), byzfl.MDA(f)),
-        "smea": (rules.make("smea", f=f), byzfl.SMEA(f)),
-        "meamed": (rules.make("meamed", f=f), byzfl.Meamed(f)),
-        "monna": (rules.make("monna", f=f), byzfl.MoNNA(f)),
-        "nnm": chained({"name": "nnm"}, byzfl.NNM(f)),
-        "bucketing": chained({"name": "bucketing"}, byzfl.Bucketing(2)),
-        "clipping": chained({"name": "clipping", "radius": radius}, byzfl.Clipping(radius)),
-        "arc": chained({"name": "arc"}, byzfl.ARC(f)),
+        "`median`": (rules.make("median"), byzfl.Median()),
+        "`trimmed-mean`": (rules.make("trimmed-mean", f=f), byzfl.TrMean(f)),
+        "`krum`": (rules.make("krum", f=f), byzfl.Krum(f)),
+        "`multi-krum`": (rules.make("multi-krum", f=f), byzfl.MultiKrum(f)),
+        "`bulyan`": (rules.make("bulyan", f=min(f, (n - 3) // 4)), None),
+        "`geometric-median`, 3 steps": (rules.make("geometric-median", iterations=3), three_steps),
+        "`geometric-median`, converged": (rules.make("geometric-median"), three_steps),
+        "`centered-clipping`": (rules.make("centered-clipping", radius=100), byzfl.CenteredClipping()),
+        "`caf`": (rules.make("caf", f=f), byzfl.CAF(f)),
+        "`meamed`": (rules.make("meamed", f=f), byzfl.Meamed(f)),
+        "`monna`": (rules.make("monna", f=f), byzfl.MoNNA(f)),
+        "`mda`": (rules.make("mda", f=f), byzfl.MDA(f)),
+        "`smea`": (rules.make("smea", f=f), byzfl.SMEA(f)),
+        "`nnm` + `trimmed-mean`": chained({"name": "nnm"}, byzfl.NNM(f)),
+        "`bucketing` + `trimmed-mean`": chained({"name": "bucketing"}, byzfl.Bucketing(2)),
+        "`clipping` + `trimmed-mean`": chained(
+            {"name": "clipping", "radius": radius}, byzfl.Clipping(radius)
+        ),
+        "`arc` + `trimmed-mean`": chained({"name": "arc"}, byzfl.ARC(f)),
     }
-    return {name: pair for name, pair in pairs.items() if comb(n, f) <= MOST_SUBSETS.get(name, np.inf)}
+    return {row: pair for row, pair in pairs.items() if comb(n, f) <= MOST_SUBSETS.get(pair[0].name, np.inf)}
 
 
 def flower(name: str, f: int, matrix: np.ndarray) -> Iterator[Contender]:
@@ -86,20 +113,20 @@ def flower(name: str, f: int, matrix: np.ndarray) -> Iterator[Contender]:
         return SimpleNamespace(content=content, has_error=lambda: False)
 
     if name in strategies:
-        yield "Flower", lambda got: strategies[name].aggregate_train(1, got), lambda: list(map(reply, matrix))
+        yield "F", lambda got: strategies[name].aggregate_train(1, got), lambda: list(map(reply, matrix))
     if name in functions:
-        yield "Flower arrays", functions[name], lambda: [([row], 1) for row in matrix]
+        yield "F", functions[name], lambda: [([row], 1) for row in matrix]
 
 
 def contenders(name: str, rule: Any, theirs: Any, updates: Any) -> Iterator[Contender]:
-    paths = {"ByzFL torch": torch.as_tensor(updates)}
+    paths = {"T": torch.as_tensor(updates)}
     if isinstance(updates, np.ndarray):
-        paths["ByzFL numpy"] = updates
+        paths["N"] = updates
         yield from flower(name, getattr(rule, "f", None) or 0, updates)
     for label, rows in paths.items() if theirs else ():
         if name == "centered-clipping":  # Its memory is of one kind of array.
             theirs = byzfl.CenteredClipping()
-        copy = (torch.clone if label.endswith("torch") else np.copy) if name in ("clipping", "arc") else None
+        copy = (torch.clone if label == "T" else np.copy) if name in ("clipping", "arc") else None
         yield label, theirs, lambda rows=rows, copy=copy: copy(rows) if copy else rows  # Those two overwrite.
 
 
@@ -126,30 +153,24 @@ def extra_memory(call: Callable[[], Any], device: str) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
-def compare(size: str, names: list[str] | None, device: str) -> Iterator[float]:
-    """Print a table for one size, and yield each speed-up."""
+def compare(size: str, names: list[str] | None, device: str) -> Iterator[tuple[str, Cell]]:
     n, d = map(int, size.split("x"))
-    matrix = np.random.default_rng(0).standard_normal((n, d), np.float32)
-    matrix[-(n // 5) :] += 1
+    matrix = sample(n, d)
     updates = matrix if device == "cpu" else torch.from_numpy(matrix).to(device)
     context = rules.Context(own=0)
-    print(f"\n| {n} x {d:,} | Hedgerow, ms | Fastest peer | Its ms | Speed-up | Extra memory / input |")
-    print("|---|--:|---|--:|--:|--:|")
-    for name, (rule, theirs) in pairings(n, radius=d**0.5).items():
-        peers = list(contenders(name, rule, theirs, updates)) if not names or name in names else []
-        if not peers:
+    for row, (rule, theirs) in pairings(n, radius=d**0.5).items():
+        name = row.split("`")[1]
+        if (names and name not in names) or (name == "smea" and device == "cpu" and d > WIDEST_SMEA):
             continue
-
-        def ours(rows: Any = updates, rule: rules.Rule = rule) -> Any:
-            return rule(rows, context=context)
-
-        ours()
-        memory = extra_memory(ours, device) / matrix.nbytes
+        if not (peers := list(contenders(name, rule, theirs, updates))):
+            continue
+        print(size, row, file=sys.stderr)
+        ours = partial(rule, context=context)
+        ours(updates)
+        memory = extra_memory(partial(ours, updates), device) / matrix.nbytes
         our_time = timed(ours, lambda: updates, device)
-        best, label = min((timed(call, fresh, device), label) for label, call, fresh in peers)
-        row = f"{our_time * 1e3:.3g} | {label} | {best * 1e3:.4g} | {best / our_time:.1f}x | {memory:.2f}"
-        print(f"| {name} | {row} |", flush=True)
-        yield best / our_time
+        best, peer = min((timed(call, fresh, device), label) for label, call, fresh in peers)
+        yield row, Cell(our_time, best, peer, memory)
 
 
 def main() -> None:
@@ -158,8 +179,21 @@ def main() -> None:
     parser.add_argument("--rules", nargs="+")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     options = parser.parse_args()
-    ratios = [ratio for size in options.sizes for ratio in compare(size, options.rules, options.device)]
-    print(f"\nGeometric mean of {len(ratios)} speed-ups: {statistics.geometric_mean(ratios):.1f}x")
+    columns = {
+        heading(*map(int, size.split("x"))): dict(compare(size, options.rules, options.device))
+        for size in options.sizes
+    }
+    print(f"| Rule | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for row in pairings(10, radius=1.0):
+        if any(row in cells for cells in columns.values()):
+            print(f"| {row} | {' | '.join(str(cells.get(row, '')) for cells in columns.values())} |")
+    ratios = [cell.speed_up for cells in columns.values() for cell in cells.values()]
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nThe geometric mean of the {len(ratios)} speed-ups is **{mean:.1f}x**.")
+    shares = (
+        f"{max(c.memory for c in cells.values()):.0%} at {size}" for size, cells in columns.items() if cells
+    )
+    print(f"Extra memory, the result included, is at most this share of the input: {', '.join(shares)}.")
 
 
 if __name__ == "__main__":

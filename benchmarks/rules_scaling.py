@@ -1,70 +1,127 @@
-"""How the rules' cost grows with the number of updates, and what FLGuard's width costs.
+"""What the rules cost by themselves. Each part prints its table of docs/performance-rules.md.
 
-python benchmarks/rules_scaling.py [growth] [flguard]
+python benchmarks/rules_scaling.py [growth] [inputs] [flguard] [first-call]
 """
 
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 
 import numpy as np
-from timing import peak_bytes, seconds
+from timing import seconds
 
 from hedgerow import rules
 
+SHAPES = [(3, 1000), (3, 25_000_000), (1000, 1000), (100, 235_146), (1000, 235_146)]
+ELSEWHERE = ("mda", "smea", "sieve")
+"""Two refuse so many subsets, and Sieve has a benchmark of its own."""
 
-def updates(n: int, d: int) -> np.ndarray:
+FIRST_CALL = """
+import sys, time, numpy as np
+from hedgerow import rules
+rule, rows = rules.make(sys.argv[1]), np.random.default_rng(0).random((10, 10_000), np.float32)
+start = time.perf_counter()
+rule(rows)
+print(time.perf_counter() - start)
+"""
+
+
+def sample(n: int, d: int) -> np.ndarray:
+    """Normal updates, of which a fifth are shifted."""
     matrix = np.random.default_rng(0).standard_normal((n, d), np.float32)
-    matrix[-(n // 5) :] += 1
+    matrix[n - n // 5 :] += 1
     return matrix
 
 
+def heading(n: int, d: int) -> str:
+    return f"{n:,} x " + (f"{d / 1e6:.0f}M" if d >= 1e6 else f"{d / 1e3:.0f}k" if d >= 1e3 else str(d))
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(headings: list[str], rows: dict[str, list[str]]) -> None:
+    print(f"\n| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
+    for label, cells in rows.items():
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def milliseconds(name: str, matrix: np.ndarray, pre: tuple[str, ...] = ()) -> float:
+    """A round after the first, so that a rule with memory has some, at f = n/5."""
+    kind = rules.RULES[name]
+    rule = rules.make(name, pre=pre, **({"f": len(matrix) // 5 or None} if "f" in kind.model_fields else {}))
+    known = {"root": matrix[0], "model": matrix[1], "own": 0}
+    call = partial(rule, matrix, context=rules.Context(**{field: known[field] for field in kind.needs}))
+    if kind.state is not rules.Rule.state or matrix.size <= 1e6:  # Or load kernels and build networks.
+        call()
+    return 1e3 * seconds(call, budget=0.05)
+
+
 def growth() -> None:
-    """Every rule for servers, but the two that try every subset, at f = n/5."""
-    large = updates(1000, 235_146)
-    matrices = large[::10, :13_258].copy(), large[::10].copy(), large
-    print("\n| Rule | 100 x 13k, ms | 100 x 235k, ms | 1,000 x 235k, ms | Growth | Extra memory / input |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, kind in rules.RULES.items():
-        if name in ("mda", "smea") or "own" in kind.needs:
-            continue
-        times = []
-        for matrix in matrices:
-            context = rules.Context(root=matrix[0], own=0)
-            rule = rules.make(name, **({"f": 0.2} if "f" in kind.model_fields else {}))
-            if matrix is not large or kind.state is not rules.Rule.state:  # Compile, or gain a state.
-                rule(matrix, context=context)
-            preview = partial(rule.preview, matrix, context=context)
-            times.append(seconds(preview))
-            if matrix is matrices[1]:
-                memory = peak_bytes(preview)
-        cells = " | ".join(f"{1e3 * value:,.{1 if value < 0.1 else 0}f}" for value in times)
-        print(
-            f"| {name} | {cells} | {times[2] / times[1]:.0f}x | {memory / matrices[1].nbytes:.2f} |",
-            flush=True,
-        )
+    cases = {f"`{name}`": (name, ()) for name in rules.RULES if name not in ELSEWHERE}
+    cases |= {f"`{step}` + `trimmed-mean`": ("trimmed-mean", (step,)) for step in rules.PRE_AGGREGATORS}
+    times: dict[str, list[float]] = {label: [] for label in cases}
+    for shape in SHAPES:
+        matrix = sample(*shape)
+        for label, (name, pre) in cases.items():
+            times[label].append(milliseconds(name, matrix, pre))
+    table(
+        ["Rule", *(heading(*shape) for shape in SHAPES), "Growth"],
+        {label: [*map(figure, row), f"{row[-1] / row[-2]:.0f}x"] for label, row in times.items()},
+    )
+
+
+def inputs() -> None:
+    import torch
+
+    matrix = sample(20, 235_146)
+    kinds = {
+        "numpy float32": matrix,
+        "torch float32": torch.from_numpy(matrix),
+        "numpy float64": matrix.astype(float),
+        "numpy float16": matrix.astype(np.float16),
+        "torch float16": torch.from_numpy(matrix).half(),
+        "numpy float32, transposed": np.asfortranarray(matrix),
+        "A list of vectors": list(matrix),
+    }
+    timed = [rules.make(name, f=4) for name in ("multi-krum", "trimmed-mean")]
+    rows = {}
+    for label, given in kinds.items():
+        calls = [partial(rule, given) for rule in timed]
+        rows[label] = [figure(1e3 * min(seconds(call), seconds(call))) for call in calls]  # One may compile.
+    table(["Input", *(f"`{rule.name}`" for rule in timed)], rows)
 
 
 def flguard() -> None:
     """The round that ends with a refit on five rounds of updates, and one that only filters."""
-    matrix = updates(100, 407_050)
-    one_pass = min(
-        seconds(lambda: np.ones(100, np.float32) @ matrix), seconds(lambda: rules.FedAvg()(matrix))
-    )
-    print(f"\nOne pass over 100 x 407k: {1e3 * one_pass:.1f} ms\n")
-    print("| Width | Round with a refit, s | Round that filters, ms | In passes |\n|--:|--:|--:|--:|")
+    matrix, rows = sample(100, 407_050), {}
     for width in (256, 3072):
         rule, times = rules.FLGuard(width=width), []
         for number in range(1, 6):
             start = time.perf_counter()
             rule(matrix, context=rules.Context(round=number))
             times.append(time.perf_counter() - start)
-        filtering = min(times[1:4])
-        print(
-            f"| {width} | {times[4]:.2f} | {1e3 * filtering:.1f} | {filtering / one_pass:.1f} |", flush=True
-        )
+        rows[str(width)] = [figure(1e3 * times[4]), figure(1e3 * min(times[1:4]))]
+    table(["Width", "A round with a refit", "A round that filters"], rows)
 
+
+def first_call() -> None:
+    """In new processes that share a kernel cache, which starts empty."""
+    rows = {}
+    for name in ("multi-krum", "trimmed-mean"):
+        with tempfile.TemporaryDirectory() as cache:
+            command, environment = [sys.executable, "-c", FIRST_CALL, name], {"NUMBA_CACHE_DIR": cache}
+            times = [float(subprocess.check_output(command, env=os.environ | environment)) for _ in range(2)]
+        rows[f"`{name}`"] = [f"{value:.1f} s" for value in times]
+    table(["Rule", "After installing", "In each later process"], rows)
+
+
+PARTS = {"growth": growth, "inputs": inputs, "flguard": flguard, "first-call": first_call}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["growth", "flguard"]:
-        {"growth": growth, "flguard": flguard}[part]()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
