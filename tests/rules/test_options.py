@@ -73,7 +73,7 @@ def test_too_many_subsets_are_refused(name):
         for too_many in (most + 1, None):  # A default that shrank to fit would let attackers through.
             with pytest.raises(PreconditionError, match=f"use f ≤ {most}"):
                 rules.make(name, f=too_many).check(n)
-    with pytest.raises(PreconditionError, match="drop 1 of 1000 .* use a rule such as"):
+    with pytest.raises(PreconditionError, match=r"drop 1 of 1000 .* use a rule such as"):
         rules.make(name, f=1).check(1000)
 
 
