@@ -30,8 +30,8 @@ def verdict(scene, sent):
 
 
 def model():
-    """A weight, then a batch norm's mean, variance and counter, then a weight in double precision."""
-    norm = [np.zeros(3, np.float32), np.ones(3, np.float32), np.array(0)]
+    """A weight, then a batch norm's scale, shift, mean, variance and counter, then a float64 weight."""
+    norm = [*(np.full(3, value, np.float32) for value in (1, 0, 0, 1)), np.array(0)]
     return [np.ones((4, 5), np.float32), *norm, np.zeros(6)]
 
 
@@ -45,11 +45,11 @@ class Walker(NumPyClient):
     def fit(self, parameters, config):
         self.calls += 1
         rng = np.random.default_rng([self.node, config.get("server-round", 1)])
-        for index in (0, 4):
+        for index in (0, 1, 2, 6):
             step = rng.normal(0.05, 0.1, parameters[index].shape)
             parameters[index][...] = (
                 step if config.get("exchange") == "gradients" else parameters[index] - step
             )
-        parameters[1] += 0.5
-        parameters[3] += 1
+        parameters[3] += 0.5
+        parameters[5] += 1
         return parameters, 10, {"loss": 1.0}

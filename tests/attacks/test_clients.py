@@ -20,7 +20,7 @@ def update(client, config):
 @exchanges
 def test_constant_sets_every_trained_value(exchange):
     arrays, examples, metrics = attacks.make("constant").wrap(Walker(0)).fit(model(), {"exchange": exchange})
-    assert [np.unique(array).tolist() for array in arrays] == [[9999], [0.5], [1], [1], [9999]]
+    assert [np.unique(array).tolist() for array in arrays] == [*[[9999]] * 3, [0.5], [1], [1], [9999]]
     assert (examples, metrics) == (10, {"loss": 1.0})
 
 

@@ -82,7 +82,7 @@ def test_every_attack_changes_its_own_weights_and_nothing_else(name, knowledge, 
         for index, (a, b) in enumerate(zip(unpack(got["arrays"]), unpack(expected["arrays"]), strict=True)):
             assert (a.shape, a.dtype) == (b.shape, b.dtype)
             changed |= set() if np.allclose(a, b) else {(node, index)}
-    assert changed <= {(node, index) for node in (7, 8, 9) for index in (0, 4)}
+    assert changed <= {(node, index) for node in (7, 8, 9) for index in (0, 1, 2, 6)}
     assert len(changed) >= 4  # a mimic that sees only the coalition copies one of them
 
 
@@ -207,14 +207,18 @@ def test_a_missing_root_client_is_refused():
 
 
 def test_a_restored_coalition_goes_on_as_an_unbroken_one():
-    unbroken, resumed, forgetful = (
-        drill(make("mimic", nodes=LAST, knowledge="omniscient")) for _ in range(3)
-    )
+    mimic = make("mimic", nodes=LAST, knowledge="omniscient")
+    unbroken, forgot = drill(mimic), []
     ask(unbroken, 1)
-    resumed.restore(unbroken.state())
-    first, second, third = (updates_in(ask(grid, 2), [9]) for grid in (unbroken, resumed, forgetful))
-    assert (first == second).all()
-    assert (first != third).any()
+    for number in range(2, 6):  # In any one round, a new coalition may pick the same node to copy.
+        resumed = drill(mimic)
+        resumed.restore(unbroken.state())
+        first, second, new = (
+            updates_in(ask(grid, number), [9]) for grid in (unbroken, resumed, drill(mimic))
+        )
+        assert (first == second).all()
+        forgot.append((first != new).any())
+    assert any(forgot)
 
 
 class Foreign(Grid):
