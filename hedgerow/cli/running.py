@@ -52,6 +52,10 @@ def run(
     """Run a scenario on this machine."""
     loaded = load_scenario(scenario, changes)
     loaded.data.check_present()
+    if runtime is Runtime.processes:
+        from hedgerow.experiments.processes import check_count
+
+        check_count(loaded.federation.nodes)
 
     from hedgerow.experiments import launch
 

@@ -35,7 +35,10 @@ def evaluate(model: nn.Module, samples: Any, device: str | torch.device = "cpu")
 
 def _scores(model: nn.Module, samples: Samples, device: str | torch.device) -> Tensor:
     was_training = model.training
-    model.to(device).eval()
+    first = next(model.parameters(), None)
+    if first is None or first.device != torch.device(device):  # `to` visits every tensor even if none moves
+        model.to(device)
+    model.eval()
     try:
         with torch.no_grad():
             inputs = (samples[start : start + BATCH][0] for start in range(0, len(samples), BATCH))

@@ -38,10 +38,13 @@ DATA_SETS = {
     "ch-mnist": (8, 5_000),
 }
 MODELS = ("mlp", "fcn", "cnn", "convnet", "resnet14")
-#: How the names of torchvision's classifiers begin, so that a slip is caught without importing it.
+#: The names of torchvision's classifiers, so that a slip is caught without importing it.
 TORCHVISION = re.compile(
-    "alexnet|convnext_|densenet|efficientnet_|googlenet|inception_|maxvit_|mnasnet|mobilenet_|regnet_|"
-    "(wide_)?resnet|resnext|shufflenet_|squeezenet|swin_|vgg|vit_"
+    "alexnet|convnext_(tiny|small|base|large)|densenet(121|161|169|201)|efficientnet_(b[0-7]|v2_[sml])|"
+    "googlenet|inception_v3|maxvit_t|mnasnet(0_5|0_75|1_0|1_3)|mobilenet_(v2|v3_small|v3_large)|"
+    "regnet_[xy]_[0-9_]+[mg]f|resnet(18|34|50|101|152)|resnext(50_32x4d|101_32x8d|101_64x4d)|"
+    "shufflenet_v2_x(0_5|1_0|1_5|2_0)|squeezenet1_[01]|swin(_v2)?_[tsb]|vgg1[1369](_bn)?|"
+    "vit_([bl]_16|[bl]_32|h_14)|wide_resnet(50|101)_2"
 )
 NODE = "{node}"
 
@@ -224,7 +227,7 @@ class ModelSettings(Options):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        if not (self.name in MODELS or is_function(self.name) or TORCHVISION.match(self.name)):
+        if not (self.name in MODELS or is_function(self.name) or TORCHVISION.fullmatch(self.name)):
             raise unknown("model", self.name, (*MODELS, "resnet18", "mobilenet_v3_small", "module:function"))
         _refuse_unused(self, {"hidden": (self.name in ("mlp", "fcn"), "the model mlp or fcn")})
         check_widths(self.hidden or ())

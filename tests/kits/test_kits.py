@@ -1,6 +1,6 @@
 import shutil
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 
 import pytest
 
@@ -134,8 +134,8 @@ def test_a_damaged_file_is_harmless_or_refused_plainly(kits, name):
             file.write_bytes(content)
             with suppress(HedgerowError):
                 start(kits / name)
-        for spoil in (lambda file: file.write_bytes(whole[:10]), Path.unlink):
-            spoil(file)
+        for spoil in (partial(file.write_bytes, whole[:10]), file.unlink):
+            spoil()
             with pytest.raises(HedgerowError):
                 start(kits / name)
         file.write_bytes(whole)

@@ -1,10 +1,14 @@
+import re
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from hedgerow import attacks, rules
 from hedgerow.errors import SettingError
+from hedgerow.options import Options
 from hedgerow.scenario import Scenario, dump, load
 from hedgerow.scenario.files import parse_change
 
@@ -137,3 +141,13 @@ def test_checking_a_scenario_loads_nothing_heavy(tmp_path):
 def test_a_folder_beside_the_scenario_is_found_from_anywhere(loaded, tmp_path):
     (tmp_path / "photos").mkdir()
     assert loaded("data.name = 'photos'").data.name == str(tmp_path / "photos")
+
+
+def test_the_reference_has_a_row_for_every_key():
+    page = (Path(__file__).parents[2] / "docs" / "scenario.md").read_text("utf-8")
+    sections = {f"`[{key}]`": type(value) for key, value in Scenario() if isinstance(value, Options)}
+    sections |= {"Top level": Scenario, "`[defence]`": rules.Rule, "`[[attack]]`": attacks.Attack}
+    for heading, kind in sections.items():
+        rows = re.findall(r"^\| ([^|]+) \|", page.split(f"## {heading}\n")[1].split("\n## ")[0], re.MULTILINE)
+        keys = {field.alias for field in kind.model_fields.values() if f"[{field.alias}]" not in page}
+        assert keys - set(re.findall(r"`([\w-]+)`", " ".join(rows))) == set(), heading

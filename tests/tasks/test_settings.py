@@ -23,6 +23,7 @@ def test_settings_load_without_torch():
         (DataSettings, {"classes": 3}, "digits has 10 classes"),
         (DataSettings, {"name": "d.csv", "classes": ["a", "a"]}, "twice"),
         (ModelSettings, {"name": "mpl"}, "did you mean 'mlp'"),
+        (ModelSettings, {"name": "resnet19"}, "did you mean 'resnet18'"),
         (ModelSettings, {"name": "cnn", "hidden": [4]}, "mlp or fcn"),
         (TrainingSettings, {"exchange": "gradients", "local-epochs": 2}, "local-epochs would have no effect"),
         (TrainingSettings, {"optimizer": "adam", "momentum": 0.9}, "momentum would have no effect"),
@@ -70,3 +71,10 @@ def test_the_optimizer_is_the_servers_under_gradients():
     options = {"learning_rate": 0.01, "momentum": 0.9, "weight_decay": 5e-4}
     assert TrainingSettings(exchange="gradients", **options).server_step == ("sgd", 0.01, 0.9, 5e-4)
     assert TrainingSettings(**options).server_step == ("sgd", 1, 0, 0)
+
+
+def test_every_torchvision_classifier_may_be_named():
+    from torchvision import models
+
+    names = models.list_models(models)
+    assert [ModelSettings(name=name).name for name in names] == names
