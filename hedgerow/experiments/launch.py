@@ -45,7 +45,8 @@ def run(
     if summary := finished_already(out, scenario, resume=resume, runtime=runtime):
         return summary
     secret = str(seeds.derive(scenario.seed, "secret"))
-    recording = _recording(scenario, out, resume, runtime, lambda: range(scenario.federation.nodes))
+    members = scenario.graph.members if scenario.federation.has_peers else range(scenario.federation.nodes)
+    recording = _recording(scenario, out, resume, runtime, lambda: members)
     if scenario.federation.has_peers:
         prepare_torch(scenario.device, scenario.threads)
         peers = LocalPeers(Nodes(scenario), secret) if runtime == "local" else PeerProcesses(scenario, secret)

@@ -34,14 +34,17 @@ class Run:
 
 def read_run(path: Path) -> Run:
     summary = read_summary(path)
-    with damage_to(path / SCENARIO):
-        table = ScenarioShape.check(scenario.read(path / SCENARIO))
     rounds, _ = read_rounds_from(path, 0)
     with damage_to(path / ROUNDS):
         for number, line in enumerate(rounds, 1):
             if line["round"] != number or ("peers" in line) != ("graph" in summary):
                 raise ValueError(f"line {number} is not round {number} of this run")
-    return Run(path, table, summary, rounds)
+    return Run(path, read_scenario(path), summary, rounds)
+
+
+def read_scenario(path: Path) -> dict[str, Any]:
+    with damage_to(path / SCENARIO):
+        return ScenarioShape.check(scenario.read(path / SCENARIO))
 
 
 def read_summary(path: Path) -> dict[str, Any]:

@@ -8,19 +8,17 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from hedgerow import scenario
 from hedgerow.record import Line, Run
 from hedgerow.record.folders import damage_to
-from hedgerow.record.reading import ROUNDS, SCENARIO, read_summary, texts
-from hedgerow.record.schema import LineShape, ScenarioShape
+from hedgerow.record.reading import ROUNDS, read_scenario, read_summary, texts
+from hedgerow.record.schema import LineShape
 from hedgerow.record.summary import Tally
 
 
 def run_so_far(path: Path) -> Run:
     """The run with the totals of its record, which one that is going, or was killed, has not written."""
     summary, (rounds, totals) = read_summary(path), Follower(path).read()
-    with damage_to(path / SCENARIO):
-        return Run(path, ScenarioShape.check(scenario.read(path / SCENARIO)), summary | totals, rounds)
+    return Run(path, read_scenario(path), summary | totals, rounds)
 
 
 class Follower:
