@@ -148,7 +148,7 @@ def compare(peer, run_peer, nodes, size, rule, rounds, peer_rounds):
         )
 
 
-def hold_crowd(grid, nodes, seconds=20):
+def hold_crowd(grid, nodes, seconds=10):
     started, empty = time.monotonic(), roles.memory()
     while len(grid.get_node_ids()) < nodes:
         time.sleep(0.1)

@@ -28,7 +28,13 @@ def _resnet18():
     yield from ((10, 512), (10,))
 
 
-SHAPES = {"235k": [(256, 784), (256,), (128, 256), (128,), (10, 128), (10,)], "11M": list(_resnet18())}
+SHAPES = {
+    "1k": [(1000,)],
+    "300 tensors": [(64,)] * 300,
+    "235k": [(256, 784), (256,), (128, 256), (128,), (10, 128), (10,)],
+    "11M": list(_resnet18()),
+    "25M": [(1000, 1000)] * 25,
+}
 
 
 def model(size):
@@ -54,14 +60,22 @@ class Meter:
 
     def __init__(self):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-        self._idle, self._ticks = memory(), []
+        self._idle, self._ticks, self._memory = memory(), [], []
 
     def tick(self, *_):
         self._ticks.append(time.perf_counter())
+        self._memory.append(memory())
 
     def result(self):
-        """The median round, the first apart since it loads code, and the peak memory above idle."""
-        return {"seconds": float(np.median(np.diff(self._ticks)[1:])), "bytes": memory("VmHWM") - self._idle}
+        """The median round, the first apart since it loads code, and the peak memory above idle.
+
+        "drift" compares the last tenth of the rounds with the second: their times, and the memory held.
+        """
+        times, tenth = np.diff(self._ticks)[1:], max(len(self._ticks) // 10, 1)
+        drift = [
+            np.median(each[-tenth:]) / np.median(each[tenth : 2 * tenth]) for each in (times, self._memory)
+        ]
+        return {"seconds": float(np.median(times)), "bytes": memory("VmHWM") - self._idle, "drift": drift}
 
 
 def train(grid, nodes, size, rule, rounds):
