@@ -6,7 +6,7 @@ Each finished run is a line of --out, so the script goes on where it stopped; --
 --check plays a few short runs both on the simulator and as `hedgerow run` does.
 
 On the first seed Sieve meets every attack of the compact benchmark and ten elsewhere. The other rules, told
-f, meet six or seven, which can only flatter them. Each rule's worst attack is then run on two more seeds.
+f, meet the six most harmful, which can only flatter them. Each rule's worst attack is then run on two more seeds.
 """
 
 import argparse
@@ -25,16 +25,17 @@ SEEDS = 1, 2, 3
 
 ALL, DISGUISED = {"knowledge": "omniscient"}, {"knowledge": "omniscient", "disguise": True}
 ATTACKS = {
-    "sign-flip": {},
-    "label-flip": {},
-    "lie, disguised, z = 0.5": DISGUISED | {"z": 0.5},
-    "mimic, disguised": DISGUISED,
-    "undertow, disguised": DISGUISED,
+    "adaptive": ALL,
     "min-max, sgn": ALL | {"direction": "sgn"},
+    "stat-opt, krum": ALL | {"target": "krum"},
+    "lie, disguised, z = 0.5": DISGUISED | {"z": 0.5},
+    "undertow, disguised": DISGUISED,
+    "sign-flip": {},
+    "mimic, disguised": DISGUISED,
+    "label-flip": {},
     "lie": ALL,
     "ipm, ε = 2": ALL | {"epsilon": 2.0},
     "constant": {},
-    "adaptive": ALL,
     "adaptive, disguised": DISGUISED,
     "adaptive, own, disguised": {"disguise": True},
     "noise": {},
@@ -48,7 +49,6 @@ ATTACKS = {
     "min-sum, disguised": DISGUISED,
     "min-sum, own, uv": {"direction": "uv"},
     "stat-opt": ALL,
-    "stat-opt, krum": ALL | {"target": "krum"},
     "dyn-opt, disguised": DISGUISED,
     "adaptive-flguard": ALL,
     "adaptive-fltrust": ALL,
@@ -78,10 +78,14 @@ SETTINGS = {
 }
 FULL = "q = 0.5", "q = 0.1"
 HONEST = "honest alone"
+BEST = "foolsgold", "fltrust", "flguard"
+"""The three other rules with the best worst case in docs/results.md."""
+RIVALS = *BEST, "dnc", "caf"
 
 
 def rivals(setting):
-    return ("dnc", "caf", "multi-krum" if "nodes" in setting else "flguard")
+    """DnC and CAF do well where nodes are few or alike."""
+    return RIVALS if setting in FULL or "nodes" in setting else BEST
 
 
 def scenario(data, setting, rule, attack, seed, **more):
@@ -142,12 +146,13 @@ def points(loss):
 
 def tables(results, settings, seeds):
     """Each table as a list of rows."""
-    worst = [["Setting", "Honest alone", "Sieve", "DnC", "CAF", "FLGuard, or Multi-Krum"]]
+    worst = [["Setting", "Honest alone", "sieve", *RIVALS]]
     peace = [["Setting", "FedAvg", "Sieve's loss", "Rejected"]]
     for setting in settings:
         own = results.worst(setting, "sieve", ATTACKS if setting in FULL else SHORT_LIST, seeds)
-        theirs = FOR_RIVALS + ["adaptive"] * (setting in FULL or "nodes" in setting)
-        others = [results.worst(setting, rule, theirs, seeds) for rule in rivals(setting)]
+        others = [
+            results.worst(setting, r, FOR_RIVALS, seeds) if r in rivals(setting) else "" for r in RIVALS
+        ]
         worst.append([setting, percent(results(setting, HONEST, "constant"), "accuracy"), own, *others])
         losses = [loss for seed in seeds if (loss := results.loss(setting, "sieve", None, seed)) is not None]
         peace.append(
@@ -169,7 +174,7 @@ def tables(results, settings, seeds):
             rows.append([attack, points(plain), points(results.loss(setting, "sieve", attack)), *scores])
         yield rows
     if FULL[0] in settings:
-        names = "fedavg", "sieve", *rivals(FULL[0])
+        names = "fedavg", "sieve", *BEST
         rows = [["Attack", *names]]
         for attack in TARGETED:
             key = "backdoor-success" if "backdoor" in attack else "source-recall"

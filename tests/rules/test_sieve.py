@@ -159,6 +159,49 @@ def test_known_attackers_cannot_outvote_a_sample():
         rule(rows)
 
 
+def test_attackers_who_wait_until_they_are_most_of_a_sample_are_rejected():
+    rule, rows = rules.Sieve(), honest(30)
+    rule(rows)
+    rows[:6] *= -1000
+    assert rule(rows[:9]).rejected == list(range(6))
+
+
+def test_a_sample_of_attackers_alone_takes_a_bounded_step():
+    rule, rows = rules.Sieve(), honest(30)
+    rule(rows)
+    step = rule(1000 + rows[:6]).update
+    assert np.linalg.norm(step) <= 2.01 * np.linalg.norm(rows, axis=1).mean()
+
+
+def test_updates_may_grow_at_once_when_everyone_is_heard_and_in_time_under_sampling():
+    rule, rows = rules.Sieve(), honest(30)
+    rule(rows)
+    np.testing.assert_allclose(rule(1000 + rows).update, 1000, rtol=0.01)
+    for turn in range(40):
+        ids = np.arange(10) + turn % 3 * 10
+        step = rule(1000 + rows[ids], ids).update
+    np.testing.assert_allclose(step, 1000, rtol=0.01)
+
+
+def test_nodes_that_have_left_do_not_make_a_sample_of_the_rest():
+    rule, rows = rules.Sieve(), honest(7)
+    rule(rows)
+    rule(rows[:5])
+    assert rule(rows[[2, 2, 2, 3, 4]]).rejected == [3, 4]
+    rows[:2] = rows[2] + 9999
+    assert rule(rows[:5]).rejected == [0, 1]
+
+
+def test_a_sudden_turn_loses_weight_though_it_is_no_larger_than_the_honest_differences():
+    federation = Federation(5, 5, skew=4)
+    federation.play(5)
+
+    def turn(rows, ids):
+        rows[0] *= -1
+
+    assert federation.play(1, turn)[0].weights[0] < 0.05
+
+
 def test_an_earlier_rejection_does_not_cost_the_honest_their_majority():
     rule, rows = rules.Sieve(), honest(5)
     assert rule(rows * [[1], [1], [99], [1], [1]]).rejected == [2]

@@ -8,7 +8,7 @@ from hedgerow.layout import Array
 from hedgerow.rules.algebra import median
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Indices, Mask
-from hedgerow.rules.sieve import dissent, drift, sketches
+from hedgerow.rules.sieve import dissent, drift, reach, sketches
 from hedgerow.rules.sieve.blocs import blocs
 from hedgerow.rules.sieve.memory import CAPACITY, COMPANY, Memory, averaged
 from hedgerow.rules.sieve.spread import Spread
@@ -24,16 +24,23 @@ class Hearing:
         self._memory = memory
         self._own = None if context.own is None else updates.row_of(context.own)
         self._roll, self._absent = memory.call(updates.ids)
+        self._norms = updates.norms()
+        # A node last heard before all of those present has left, and makes no sample of them.
+        missing = memory.roll.last[self._absent] >= self._roll.last.min()
+        self._sampled = 4 * missing.sum() >= updates.n
 
         gram = updates.gram()
         if self._own is not None and context.model is not None:
             self._reject_strangers(updates, self._own, context.model)
-        plain = self._weigh_size(gram, updates, "")
+        plain = self._weigh_size(gram, self._norms, "")
         sampled = sketches.scaled(updates, int(memory.secret), self.weights)
         products = _gram(sampled)
-        scaled = self._weigh_size(products, None, ", with each coordinate on its own scale")
+        scaled = self._weigh_size(
+            products, np.sqrt(products.diagonal()), ", with each coordinate on its own scale"
+        )
         both = sampled + sketches.plain(updates, int(memory.secret), self.weights)
         self._learn_habits(both, np.minimum(plain.factors, scaled.factors))
+        self._weigh_surprises()
         self._weigh_habits()
         for spread in (plain, scaled):
             for members, strength in blocs(spread, np.flatnonzero(self.weights), self._room(updates.n)):
@@ -41,28 +48,33 @@ class Hearing:
         self._reject_dissent(products)
         self._limit_drift()
         self.weights /= self.weights.sum() or 1
+        self._length = float(self.weights @ self._norms)
+        if self._sampled and self._own is None:  # A peer that has lagged must be able to leap.
+            self.weights *= reach.brake(self._length, float(memory.reach))
 
     def remembered(self) -> Memory:
-        roll = replace(self._roll, kept=self.weights > 0)
+        memory = self._memory
+        roll = replace(self._roll, kept=self.weights > 0, last=np.full(len(self.weights), memory.rounds + 1))
         # The noise is learnt from the nodes that kept their say, so that a push is not taken for it.
         trusted = (2 * self.weights > median(self.weights)) & (roll.heard > 1)
-        return self._memory.after(
-            roll + self._memory.roll[self._absent[:CAPACITY]], self._trend, self._surprises[trusted]
+        return memory.after(
+            roll + memory.roll[self._absent[:CAPACITY]],
+            self._trend,
+            self._surprises[trusted],
+            reach.followed(self._length, float(memory.reach)),
         )
 
     def _reject_strangers(self, updates: Updates, own: int, model: Array) -> None:
         """A peer knows that it is honest, so not even a majority may take it to an unrelated model."""
         distances = np.sqrt(updates.squared_distances()[own])
-        limit = 2 * (updates.norm_of(updates.vector(model, "model")) + 10 * updates.norms()[own])
+        limit = 2 * (updates.norm_of(updates.vector(model, "model")) + 10 * self._norms[own])
         for row in np.flatnonzero(distances > limit).tolist():
             self._reject(row, f"{distances[row]:.3g} from the peer's own model, too far to be akin to it")
 
-    def _weigh_size(self, gram: Floats, updates: Updates | None, view: str) -> Spread:
+    def _weigh_size(self, gram: Floats, norms: Floats, view: str) -> Spread:
         voters = self._voters()
         # A lone voter has no spread, so the length of its update stands in.
-        lone = voters.sum() == 1
-        unit = float((updates.norms() if updates else np.sqrt(gram.diagonal()))[voters][0]) if lone else 0.0
-        spread = Spread.of(gram, voters, unit)
+        spread = Spread.of(gram, voters, float(norms[voters][0]) if voters.sum() == 1 else 0.0)
         self.weights = np.minimum(self.weights, spread.factors**2)
         for row in np.flatnonzero(spread.far).tolist():
             times = f"{spread.distances[row]:.3g} times" if spread.distances[row] < 1e9 else "vastly"
@@ -82,6 +94,13 @@ class Hearing:
         self._trend = averaged(memory.trend, centre, memory.rounds + 1)
         recent = self._absent[memory.roll.heard[self._absent] > 0]
         self._company = memory.roll[recent[: max(COMPANY - len(near), 0)]]
+
+    def _weigh_surprises(self) -> None:
+        """Among unlike nodes, a sudden turn can be no farther from the centre than the others always are."""
+        rows = np.flatnonzero((self.weights > 0) & (self._roll.heard > 2))
+        if len(rows) > 2:
+            spread = Spread.of(_gram(self._surprises[rows]), np.ones(len(rows), bool))
+            self.weights[rows] = np.minimum(self.weights[rows], spread.factors**2)
 
     def _weigh_habits(self) -> None:
         rows = np.flatnonzero(self.weights)
@@ -118,12 +137,16 @@ class Hearing:
     def _voters(self) -> Mask:
         """Who settles what is typical.
 
-        A sample can be mostly attackers, so in one, those rejected last time have no vote. When nearly all
-        nodes are present they all vote, so that no earlier mistake can cost the honest their majority.
+        A sample can be mostly attackers, so in one, an update much longer than usual has no vote, nor has a
+        node that was rejected last time. When nearly all nodes are present they all vote, so that no earlier
+        mistake can cost the honest their majority.
         """
-        standing = self.weights > 0
-        sampled = 4 * len(self._absent) >= len(standing)
-        return trusted if sampled and (trusted := standing & self._roll.kept).any() else standing
+        voters = self.weights > 0
+        if self._sampled:
+            if self._own is None:
+                voters = _narrowed(voters, reach.plausible(self._norms, float(self._memory.reach)))
+            voters = _narrowed(voters, self._roll.kept)
+        return voters
 
     def _room(self, nodes: int) -> int:
         """How many more of `nodes` can be attackers, if most are honest."""
@@ -141,6 +164,10 @@ class Hearing:
         if row != self._own:
             self.weights[row] = 0
             self.reasons.setdefault(int(row), reason)
+
+
+def _narrowed(voters: Mask, wanted: Mask) -> Mask:
+    return voters & wanted if (voters & wanted).any() else voters
 
 
 def _gram(rows: Array) -> Floats:

@@ -41,13 +41,14 @@ class Roll:
     standings: Array
     kept: Array
     """Whether its last update had any weight."""
+    last: Array
+    """The round in which it was last heard, counted from 1."""
 
     @classmethod
     def strangers(cls, names: Array) -> Self:
         n = len(names)
-        return cls(
-            names, np.zeros(n, np.int64), np.zeros((n, WIDTH), np.float32), np.zeros(n), np.ones(n, bool)
-        )
+        heard, last = np.zeros((2, n), np.int64)
+        return cls(names, heard, np.zeros((n, WIDTH), np.float32), np.zeros(n), np.ones(n, bool), last)
 
     @property
     def settled(self) -> Array:
@@ -88,6 +89,8 @@ class Memory:
     """The covariance of sketches about their nodes' habits, scaled to a mean variance of 1."""
     surprises: Array = field(default_factory=lambda: np.zeros((), np.int64))
     """How many sketches that has taken in."""
+    reach: Array = field(default_factory=lambda: np.zeros(()))
+    """The usual length of an update, or 0 if none is known."""
 
     @classmethod
     def blank(cls, secret: int) -> Self:
@@ -116,7 +119,7 @@ class Memory:
         ridged.flat[:: WIDTH + 1] += RIDGE
         return _lapack()[0].spotrf(ridged.T, overwrite_a=True, clean=False)[0]
 
-    def after(self, roll: Roll, trend: Array, surprises: Array) -> "Memory":
+    def after(self, roll: Roll, trend: Array, surprises: Array, reach: float) -> "Memory":
         """One round later. `surprises` are trusted nodes' sketches less their habits."""
         noise, count = self.noise, self.surprises
         if len(surprises) > 1:
@@ -127,7 +130,7 @@ class Memory:
             share = min(len(units) / min(int(count), NOISE_SPAN), 1)
             noise = (share / len(units) * units.T) @ units
             noise += (1 - share) * self.noise
-        return Memory(roll, self.secret, np.array(self.rounds + 1), trend, noise, count)
+        return Memory(roll, self.secret, np.array(self.rounds + 1), trend, noise, count, np.array(reach))
 
     def state(self) -> State:
         own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
