@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hedgerow.cli.reporting import report
-from hedgerow.cli.terminal import Changes, parse_changes
+from hedgerow.cli.terminal import Changes, parse_changes, starting
 from hedgerow.errors import HedgerowError
 
 app = typer.Typer()
@@ -24,9 +24,10 @@ def sweep(
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
 ) -> None:
     """Run a scenario once for each combination of rules, attacks or any other settings."""
-    from hedgerow.experiments.sweep import planning
+    with starting():
+        from hedgerow.experiments.sweep import planning
 
-    plan = planning.load(file, parse_changes(changes), base)
+        plan = planning.load(file, parse_changes(changes), base)
 
     from hedgerow.cli.sweep_progress import conclusion, watching
     from hedgerow.experiments.sweep import cluster, crew, running

@@ -53,7 +53,7 @@ class RayCrew:
         except ray.exceptions.RayError as error:
             return Ending("failed", str(error).strip().splitlines()[-1])
         for name in filter(files.__contains__, FILES):
-            write_atomically(out / name, files[name])
+            write_atomically(out / name, files[name], private=name == CHECKPOINT)
         return ending
 
     def dismiss(self) -> None:

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
@@ -66,7 +67,8 @@ def main() -> None:
     Thread(target=_listen, args=(source, orders), daemon=True).start()
 
     def answer(what: object) -> None:
-        print(json.dumps(what), file=answers, flush=True)
+        with suppress(BrokenPipeError):  # the sweep was killed, which `_listen` is about to find
+            print(json.dumps(what), file=answers, flush=True)
 
     quieten()
     gc.freeze()  # so that collecting garbage does not walk all of torch

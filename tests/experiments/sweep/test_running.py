@@ -177,3 +177,4 @@ def test_a_sweep_runs_on_a_ray_cluster(write, tmp_path):
     broken, plain = read_sweep(tmp_path / "out").cells
     assert "no such layer" in broken.error
     assert plain.summary["rounds"] == 2 and (plain.path / "model.safetensors").exists()
+    assert not (plain.path / "checkpoint.safetensors").stat().st_mode & 0o077
