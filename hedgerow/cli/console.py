@@ -27,7 +27,7 @@ def console(
     ] = None,
     allow_data: Annotated[list[Path] | None, _folder("Let scenarios read this folder. Repeatable.")] = None,
     allow_code: Annotated[
-        bool, typer.Option("--allow-code", help="Let scenarios run a module:function, which can do anything.")
+        bool, typer.Option("--allow-code", help="Let scenarios run your own code, which can do anything.")
     ] = False,
 ) -> None:
     """Design, run, watch and compare federations in a browser."""

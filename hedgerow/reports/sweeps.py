@@ -135,7 +135,7 @@ def _worst_cases(pivot: Pivot, ranked: dict[str, Mean], partial: set[str]) -> Ch
 
 def _costs(pivot: Pivot, by_row: dict[str, list[Cell]]) -> Chart:
     costs = {label: median(figures(cells, "seconds-per-round")) for label, cells in by_row.items()}
-    caption = "Seconds per round, training included: the median cell's, since some attacks are slow to craft."
+    caption = "Wall-clock seconds per round in the median cell, with training and the attack."
     return Chart("cost", "Cost", caption, _bars(pivot, costs, list(map(duration, costs.values())), {}))
 
 

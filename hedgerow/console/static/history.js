@@ -81,7 +81,9 @@ function rowElement({ name, sweep, status }, choose, chosen) {
     h("td", {}, title, about),
     cells,
   );
+  let shown;
   const update = (row) => {
+    if (shown === (shown = JSON.stringify(row))) return;
     [title.textContent, tick.ariaLabel] = [row.title, `Compare ${row.title}`];
     about.textContent = [row.about, row.changed && WHEN.format(1000 * row.changed)]
       .filter(Boolean)
