@@ -17,6 +17,7 @@ from hedgerow.peers.protocol import ProtocolError, Question, Status, Want
 from hedgerow.peers.switchboard import Switchboard
 from hedgerow.strategies.replies import Answer, rejection_in
 from hedgerow.strategies.screening import Rejection
+from hedgerow.topology.graph import listed
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class Courier:
         """Whether a peer no longer held the round that it was asked for."""
         self._switchboard = switchboard
         self._errands: dict[int, _Errand] = {}
+        self._answered: set[int] = set()
         self._credits: defaultdict[int, float] = defaultdict(lambda: 1.0)
         self._routes: dict[tuple[int, bool], list[int]] = {}
 
@@ -101,43 +103,60 @@ class Courier:
         answers = self.fetch(nodes, "done", 0, CALL_SECONDS)
         return {node for node, answer in answers if not isinstance(answer, Rejection)}
 
+    def roll(self, nodes: Sequence[int]) -> Iterator[set[int]]:
+        """Again and again, those of `nodes` that have answered since `gather` was last called.
+
+        An answer counts however late it came. Only the silent are asked again, and none by way of another
+        that is silent. Or else, where peers forward, the links would be too full for any answer to come.
+        """
+        started = time.monotonic()
+        while True:
+            silent = set(nodes) - self._answered
+            is_news = self.call([node for node in silent if self._route(node, "done", silent)])
+            yield {node for node in nodes if node in self._answered and node not in self._errands}
+            if not is_news:
+                time.sleep(min(POLL_SECONDS + (time.monotonic() - started) / 10, 1))
+
     def gather(self, nodes: Sequence[int], quorum: int) -> None:
         """Wait until `quorum` of `nodes` are there or have finished, and give up when patience runs out."""
         switchboard, started, reminder = self._switchboard, time.monotonic(), 3.0
         patience = switchboard.network.patience
-        while len(there := self.call(nodes) | switchboard.finished) < quorum:
+        self._answered.clear()
+        for answered in self.roll(nodes):
+            if len(there := answered | switchboard.finished) >= quorum:
+                return
             waited = time.monotonic() - started
-            missing = ", ".join(node_name(node) for node in nodes if node not in there)
-            lack = f"{len(there)} of the {quorum} peers needed are available, and {missing} not"
+            missing = listed(node for node in nodes if node not in there)
+            lack = f"{len(there)} of the {quorum} peers needed are available; missing: {missing}"
             if waited > patience:
                 causes = "".join(f"\n{node_name(n)}: {why}" for n, why in switchboard.faults.copy().items())
                 raise HedgerowError(f"gave up after waiting {patience:g} s: {lack}{causes}")
             if waited > reminder:
                 log.warning("waiting for up to %.0f s: %s", patience - waited, lack)
                 reminder += REMINDER_SECONDS
-            time.sleep(min(POLL_SECONDS + waited / 10, 1))
 
     def _run(self, errand: _Errand, arrivals: "SimpleQueue[Answer]") -> None:
         """Try the route that last worked, and then others that share no relay with those that failed."""
         key, avoid = (errand.origin, errand.want == "done"), set[int]()
         answer: RecordDict | Rejection = Rejection("absent", "no route leads to it")
         try:
-            route = self._routes.pop(key, None) or self._route(errand, avoid)
+            route = self._routes.pop(key, None) or self._route(errand.origin, errand.want, avoid)
             while route:
                 if not isinstance(answer := self._persist(errand, route), Rejection):
                     self._routes[key] = route
+                    self._answered.add(errand.origin)
                     break
                 avoid.update(route[1:-1])
-                route = self._route(errand, avoid) if route[1:-1] else None
+                route = self._route(errand.origin, errand.want, avoid) if route[1:-1] else None
         finally:
             self._credits[errand.origin] = errand.credit_left()
             del self._errands[errand.origin]
             arrivals.put((errand.origin, answer))
 
-    def _route(self, errand: _Errand, avoid: set[int]) -> list[int] | None:
+    def _route(self, origin: int, want: Want, avoid: set[int]) -> list[int] | None:
         graph, node = self._switchboard.graph, self._switchboard.node
-        route = graph.route(errand.origin, node, avoid)
-        if route is None and errand.want == "done" and (back := graph.route(node, errand.origin, avoid)):
+        route = graph.route(origin, node, avoid)
+        if route is None and want == "done" and (back := graph.route(node, origin, avoid)):
             return back[::-1]
         return route
 

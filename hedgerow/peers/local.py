@@ -61,7 +61,8 @@ class LocalPeers:
     ) -> Iterator[Answer]:
         for origin in origins:
             content = offers[stage][origin].to(reader)
-            size = sum(len(array.data) for array in content["arrays"].values())  # type: ignore[union-attr]
+            arrays: Any = content["arrays"]
+            size = sum(len(array.data) for array in arrays.values())
             self._ledger.carry(self._graph.route(origin, reader) or (), size)
             yield origin, content
 

@@ -17,7 +17,7 @@ from hedgerow.kits import Kit
 from hedgerow.monitoring import Monitor, serving
 from hedgerow.names import node_name
 from hedgerow.peers.board import KEPT_ROUNDS
-from hedgerow.peers.courier import POLL_SECONDS, Courier
+from hedgerow.peers.courier import Courier
 from hedgerow.peers.memory import check_memory, model_bytes
 from hedgerow.peers.offers import Offer
 from hedgerow.peers.peer import Peer, proxy_view
@@ -30,6 +30,7 @@ from hedgerow.scenario.peers import quorum
 from hedgerow.scenario.sections import NODE_METRICS
 from hedgerow.server.rounds import Observer, conclude, record_rounds
 from hedgerow.strategies.screening import Rejection
+from hedgerow.topology.graph import listed
 
 log = logging.getLogger(__name__)
 
@@ -127,12 +128,13 @@ class Station:
         courier = self._courier
         courier.gather(self.sources, self.quorum)
         limit = time.monotonic() + self._scenario.network.gather
-        while missing := sorted(set(self._partners) - (there := courier.call(self._partners))):
+        for there in courier.roll(self._partners):
+            if not (missing := [node for node in self._partners if node not in there]):
+                return
             under_way = self._reached(there) > self._board.completed + KEPT_ROUNDS
             if under_way or time.monotonic() >= limit:
-                log.warning("starting without %s; they may join later", ", ".join(map(node_name, missing)))
+                log.warning("starting without %s; they may join later", listed(missing))
                 return
-            time.sleep(POLL_SECONDS)
 
     def _play(self, peer: Peer, number: int) -> Line:
         board, fetch = self._board, self._courier.fetch

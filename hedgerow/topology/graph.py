@@ -1,9 +1,8 @@
 """A federation of peers as a graph: whose models each hears, by which route, and who leads when."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from hedgerow.topology.search import Matrix, search, steps_of
 from hedgerow.topology.settings import Topology
 
 GOLDEN = (5**0.5 - 1) / 2
+LISTED = 8
 
 
 class Graph:
@@ -143,15 +143,20 @@ def _refuse_parts(links: Matrix, nodes: list[int], why: str) -> None:
 
     graph = nx.DiGraph({node: links[node].nonzero()[0].tolist() for node in nodes})
     parts = sorted(map(sorted, nx.strongly_connected_components(graph)))
-    listed = "; ".join(_brief(", ".join(map(node_name, part)), 100) for part in parts)
     raise SettingError(
         f"the graph is disconnected: models cannot travel both ways between its {len(parts)} parts{why}:"
-        f" {_brief(listed, 500)}"
+        f" {_brief(map(listed, parts), '; ')}"
     )
 
 
-def _brief(text: str, width: int) -> str:
-    return shorten(text, width, placeholder=" ...", break_on_hyphens=False)
+def listed(nodes: Iterable[int]) -> str:
+    """The names of the first few of `nodes`, for a message."""
+    return _brief(map(node_name, nodes), ", ")
+
+
+def _brief(items: Iterable[str], separator: str) -> str:
+    texts = list(items)
+    return separator.join([*texts[:LISTED], f"{len(texts) - LISTED} more"] if texts[LISTED:] else texts)
 
 
 def _rotated(nodes: list[int], steps: int) -> list[int]:

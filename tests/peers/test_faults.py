@@ -32,7 +32,8 @@ def test_a_ring_finishes_after_one_is_killed(federate):
     whole = read_runs([ring.folder_of(node) for node in range(5)])
     assert [len(line["peers"]) for line in whole.rounds] == [5, 5, 4, 4, 4, 4]
     assert whole.summary["status"] == "finished" and whole.summary["peers"]["node-2"]["rounds"] == 2
-    (ring.folder_of(0) / "scenario.toml").write_text("seed = 1")
+    written = ring.folder_of(0) / "scenario.toml"
+    written.write_text(written.read_text().replace("seed = 0", "seed = 1"))
     with pytest.raises(SettingError, match="not of one federation: seed"):
         read_runs([ring.folder_of(0), ring.folder_of(1)])
 
@@ -44,6 +45,7 @@ def test_a_ring_takes_back_a_restarted_peer(federate):
         ring.hold(node, 10)
     peers = ring.peers()
     ring.held(2, 3)
+    eventually(lambda: len(ring.lines(1)) == len(ring.lines(3)) == 2)
     peers[2].kill()
     ring.release(2, 3)
     for node in (1, 3):

@@ -195,6 +195,20 @@ def test_a_peer_that_always_pleads_a_wait_is_excused_one_deadline_in_ten(monkeyp
     assert taken == pytest.approx([200, 110, 110], abs=3)
 
 
+def test_a_quorum_gathers_on_links_too_slow_for_any_roll_call(chain, monkeypatch):
+    def slow(question):
+        time.sleep(0.2)
+        return ask(question)
+
+    first = chain[1][0]
+    ask = first.ask
+    monkeypatch.setattr(first, "ask", slow)
+    monkeypatch.setattr(first, "network", first.network.model_copy(update={"patience": 60}))
+    monkeypatch.setattr("hedgerow.peers.courier.CALL_SECONDS", 0.01)
+    (courier := Courier(first)).gather([1, 2], 2)
+    assert courier.completed.keys() == {1, 2}
+
+
 def test_an_answer_far_larger_than_the_model_is_cut_off(chain):
     boards = chain[1]
     boards[3].board.post("trained", 1, Offer(model(3.0, 100_000)))
