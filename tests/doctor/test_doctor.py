@@ -7,7 +7,7 @@ from importlib import metadata
 
 import pytest
 
-from hedgerow.doctor import kits, machine, reach
+from hedgerow.doctor import Finding, examine, kits, machine, reach
 from hedgerow.doctor.trial import trial
 from hedgerow.kits import Kit, KitSet
 from hedgerow.network import GrpcGrid
@@ -85,6 +85,23 @@ def test_a_certificate_is_held_against_the_clock(folder, days, status, words):
     issued = datetime.now(UTC) + timedelta(days)
     Authority.load(folder / "authority").issue("node-0", folder / "node-0", now=issued)
     says(kits.certificate(Kit.load(folder / "node-0")), status, words)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["ca.crt", "node.crt", "node.key", "roster.json", "kit.toml"])
+def test_a_damaged_kit_is_a_finding(folder, name, monkeypatch):
+    for check in ("torch", "packages"):
+        monkeypatch.setattr(machine, check, lambda: Finding("ok", "", ""))
+    monkeypatch.setattr(kits, "data", lambda _: Finding("ok", "", ""))
+    monkeypatch.setattr(machine, "clock", tuple)
+    file = folder / "server" / name
+    whole = file.read_bytes()
+    for damaged in (b"", bytes(len(whole)), whole[:9], b"[" * 10_000):
+        file.write_bytes(damaged)
+        assert any(finding.failed for finding in examine(file.parent))
+    for place in range(0, len(whole), 23):  # some of these change nothing that matters
+        file.write_bytes(whole[:place] + b"x" + whole[place + 1 :])
+        assert "kit" in {finding.topic for finding in examine(file.parent)}
 
 
 def test_a_key_that_others_can_read_is_noticed(folder):
