@@ -130,6 +130,7 @@ def _worst_cases(pivot: Pivot, ranked: dict[str, Mean], partial: set[str]) -> Ch
         notes.append(", ".join([percent(worst.value), *where, *["incomplete"] * (label in partial)]))
     lowest = {label: worst.value for label, worst in ranked.items()}
     caption = "The lowest final accuracy, as a mean over seeds, and where it occurs."
+    caption += f" These are the best {MOST_LABELS}." * (len(ranked) == MOST_LABELS < len(pivot.rows.labels))
     return Chart("worst", "Worst case", caption, _bars(pivot, lowest, notes, PERCENT | {"range": [0, 1]}))
 
 
