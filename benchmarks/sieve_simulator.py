@@ -206,6 +206,6 @@ class Simulation:
                 for row in rows:
                     rng = seeds.generator(scenario.seed, "tamper", nodes[row], number)
                     trained = Trained(request, request.reply(updates[row], sent), rng)
-                    request.update(attack.tamper(trained), updates[row])
+                    updates[row] = request.update(attack.tamper(trained))
             else:
                 updates[rows] *= getattr(attack, "boost", 1)
