@@ -6,7 +6,7 @@ Each finished run is a line of --out, so the script goes on where it stopped; --
 --check plays a few short runs both on the simulator and as `hedgerow run` does.
 
 On the first seed Sieve meets every attack of the compact benchmark and ten elsewhere. The other rules, told
-f, meet the six most harmful, which can only flatter them. Each rule's worst attack is then run on two more seeds.
+f, meet the six most harmful, which can only flatter them. Each rule's worst attack gets two more seeds.
 """
 
 import argparse
