@@ -19,7 +19,7 @@ class Momentum(Wrapper):
 
     Averaging shrinks the spread of honest updates, and with it the room in which an attacker can hide. Pass
     the node's `Context.state` as `state`, so that u outlives this object. A repeated round starts from the
-    u before it.
+    u before it, and u starts again from 0 when the config's "run" changes.
     """
 
     def __init__(self, client: NumPyClient, beta: float = 0.9, state: RecordDict | None = None) -> None:
@@ -32,15 +32,17 @@ class Momentum(Wrapper):
         layout, exchange = request.layout, request.exchange
         arrays, examples, metrics = self.client.fit([array.copy() for array in parameters], config)
         update = layout.update(parameters, arrays, exchange)
-        before = self._before(config.get("server-round"), update)
+        run = config.get("run", 0)
+        before = self._before(run, config.get("server-round"), update)
         after = self.beta * before + (1 - self.beta) * update
         if np.isfinite(after).all():  # or one diverged round would ruin all that follow
-            self._state[KEY] = pack(("round", "before", "after"), (np.array(request.round), before, after))
+            kept = {"run": np.array(run), "round": np.array(request.round), "before": before, "after": after}
+            self._state[KEY] = pack(kept, kept.values())
         return layout.reply(parameters, after, exchange, arrays), examples, metrics
 
-    def _before(self, server_round: int | None, update: Array) -> Array:
+    def _before(self, run: int, server_round: int | None, update: Array) -> Array:
         kept = self._state.get(KEY)
-        if isinstance(kept, ArrayRecord) and kept["after"].shape == update.shape:
+        if isinstance(kept, ArrayRecord) and view(kept["run"]) == run and kept["after"].shape == update.shape:
             last = int(view(kept["round"]))
             if server_round is None or server_round > last:
                 return view(kept["after"])

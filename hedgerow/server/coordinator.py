@@ -1,9 +1,11 @@
 """The round loop: it plays a scenario on a Grid, and keeps the run's record and checkpoints."""
 
+import secrets
 import time
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from flwr.app import ConfigRecord
 from flwr.serverapp import Grid
 
@@ -38,6 +40,7 @@ class Coordinator:
         self.arrays = pack(first, first.values())
         self._root = nodes.trainer(-1, nodes.task.root) if "root" in scenario.defence.needs else None
         self._examiner = examiner(nodes)
+        self._config: dict[str, Any] = {}
         self.strategy = RobustStrategy(
             scenario.rule(),
             exchange=scenario.training.exchange,
@@ -66,9 +69,11 @@ class Coordinator:
             "coalition": drilled is not grid and drilled,
         }
         keepers = {name: keeper for name, keeper in candidates.items() if isinstance(keeper, Stateful)}
+        # A remote client can take back one round of its momentum, and no more. It also keeps its momentum
+        # from run to run, and so must be told which run this is.
+        if always := bool(scenario.training.client_momentum) and "nodes" not in keepers:
+            self._config["run"] = secrets.randbits(63)
         self._restore(directory, keepers)
-        # A remote client can take back one round of its momentum, and no more.
-        always = bool(scenario.training.client_momentum) and "nodes" not in keepers
         numbers = range(directory.round + 1, scenario.rounds + 1)
         lines = (self._play(grid, drilled, number) for number in numbers)
         observers = [*observers, lambda _: self.strategy.check_progress()]
@@ -80,7 +85,7 @@ class Coordinator:
         started = time.perf_counter()
         self.strategy.attendance = wait_for_quorum(grid, scenario)
         self.arrays, _ = self.strategy.train(
-            drilled, number, self.arrays, ConfigRecord(), scenario.network.deadline
+            drilled, number, self.arrays, ConfigRecord(self._config), scenario.network.deadline
         )
         outcome, trained = self.strategy.outcome, time.perf_counter()
         outcome.seconds["train"] = trained - started - outcome.seconds.get("aggregate", 0)
@@ -97,12 +102,15 @@ class Coordinator:
         return {key: figures[key] for key in ("accuracy", "loss") if key in figures}
 
     def _state(self, keepers: dict[str, Stateful]) -> State:
-        return nest(model=named(self.arrays), **{name: keeper.state() for name, keeper in keepers.items()})
+        config = {key: np.array(value) for key, value in self._config.items()}
+        kept = {name: keeper.state() for name, keeper in keepers.items()}
+        return nest(model=named(self.arrays), config=config, **kept)
 
     def _restore(self, directory: RunDirectory, keepers: dict[str, Stateful]) -> None:
         if not (state := directory.take_checkpoint()):
             return
         self.arrays = restored(self.arrays, part(state, "model"))
+        self._config = {key: value.item() for key, value in part(state, "config").items()}
         for name, keeper in keepers.items():
             keeper.restore(part(state, name))
 

@@ -111,8 +111,6 @@ def test_killing_the_server_and_a_client_changes_nothing_in_the_model(federate):
     for command in (cluster.server(), *cluster.clients()):
         command.exits(0)
     first, second, _ = cluster.members()[2]
-    for state in cluster.kits.folder.glob("*/state.safetensors"):
-        state.unlink()
 
     cluster.run = cluster.folder / "broken"
     cluster.hold(first, 3)
@@ -126,6 +124,25 @@ def test_killing_the_server_and_a_client_changes_nothing_in_the_model(federate):
         command.exits(0)
     assert (cluster.run / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
     assert [line["round"] for line in cluster.rounds()] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_latecomer_brings_no_momentum_from_an_earlier_run(federate):
+    cluster = federate(2, 2, {"training.client-momentum": 0.5})
+    for command in (cluster.server(), *cluster.clients()):
+        command.exits(0)
+
+    cluster.run = cluster.folder / "second"
+    cluster.hold(0, 1)
+    server, early = cluster.server({"network.gather": 0, "network.quorum": 1}), cluster.client(0)
+    cluster.held(0, 1)
+    late = cluster.client(1)
+    late.says("node-1 is connected")
+    cluster.release(0, 1)
+    for command in (server, early, late):
+        command.exits(0)
+    assert cluster.members() == [[0], [0, 1]]
+    # Node 0 alone remembers round 1: it sends a half of it, and then a quarter beside node 1's nothing.
+    assert load_file(cluster.run / "model.safetensors")["ledger"][1] == 0.5 + 0.25 / 2
 
 
 def test_sigterm_stops_either_side_cleanly_in_mid_round(federate):
