@@ -7,6 +7,7 @@ import signal
 import sys
 
 import typer
+import typer.core
 
 from hedgerow.cli import console, deploying, doctor, listing, reporting, running, sweeping
 from hedgerow.cli.terminal import TerminatedError, complain, show_logs
@@ -26,6 +27,7 @@ for commands in (running, sweeping, reporting, console, listing, doctor, deployi
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Hedgerow names the cause of a failed connection itself
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    typer.core.HAS_RICH = False  # or typer 0.20 escapes plain help for rich, and prints "\[required]"
     signal.signal(signal.SIGTERM, _terminate)
     show_logs(logging.INFO)
     try:

@@ -57,7 +57,7 @@ def conclusion(summary: Mapping[str, Any]) -> str:
     if summary.get("worst-accuracy") != accuracy and (worst := _worst(summary)):
         lines[0] += f" {worst}"
     if summary["skipped"]:
-        lines.append(f"Skipped: {summary['skipped']} rounds")
+        lines.append(f"Rounds skipped: {summary['skipped']}")
     if attackers := summary.get("attackers"):
         lines.append(f"Attackers: {_some([f'{name} ({attack})' for name, attack in attackers.items()])}")
     if counts:

@@ -89,5 +89,9 @@ def test_a_mistake_is_refused_before_anything_starts(scenario, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_help_has_no_stray_escapes():
+    assert " [required]" in hedgerow("run", "--help")
+
+
 def test_list_names_every_rule_and_attack():
     assert {*rules.RULES, *rules.PRE_AGGREGATORS, *attacks.ATTACKS} <= set(hedgerow("list").split())
