@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hedgerow.experiments.launch import run
 from hedgerow.options import Options
 from hedgerow.scenario import Scenario
 
@@ -36,3 +37,14 @@ def test_every_scenario_key_is_documented():
 def test_the_example_scenario_is_valid():
     example = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "scenario.md").read_text("utf-8"), re.DOTALL)
     assert len(Scenario.parse(tomllib.loads(example[1])).attackers) == 20
+
+
+def test_the_final_model_loads_as_the_manual_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scenario = Scenario.parse({"rounds": 1, "federation": {"nodes": 2}, "defence": {"rule": "fedavg"}})
+    summary = run(scenario, tmp_path / "runs" / "first")
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "reports.md").read_text("utf-8"), re.DOTALL)
+    exec(example[1], names := {})
+    test = names["task"].test
+    right = [names["model"](inputs[None]).argmax() == label for inputs, label in test]
+    assert sum(right) / len(test) == pytest.approx(summary["accuracy"], abs=0.005)
