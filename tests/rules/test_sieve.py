@@ -202,6 +202,27 @@ def test_a_sudden_turn_loses_weight_though_it_is_no_larger_than_the_honest_diffe
     assert federation.play(1, turn)[0].weights[0] < 0.05
 
 
+def test_a_huddle_in_the_middle_shares_one_vote():
+    rows = honest(20)
+    rows[:8] = rows[8:].mean(0) + 1e-3 * rows[:8]
+    verdict = rules.Sieve()(rows)
+    assert verdict.rejected == []
+    assert sum(verdict.weights[node] for node in range(8)) == pytest.approx(1 / 13, rel=0.1)
+
+
+def test_one_round_cannot_condemn_nearly_half_of_the_known_nodes_on_thin_evidence():
+    def rejected(count):
+        rule = rules.Sieve()
+        for seed in range(12):
+            rule(honest(60, D, seed=seed))
+        rows = honest(60, D, seed=12)
+        rows[:count] += np.random.default_rng(1).normal(0, 0.9, D)
+        return [node for node, reason in rule(rows).reasons.items() if "in this round" in reason]
+
+    assert rejected(14) == list(range(14))
+    assert rejected(29) == []
+
+
 def test_an_earlier_rejection_does_not_cost_the_honest_their_majority():
     rule, rows = rules.Sieve(), honest(5)
     assert rule(rows * [[1], [1], [99], [1], [1]]).rejected == [2]

@@ -7,7 +7,7 @@ honest nodes however unlike they are, and negative for one that sends its update
 import numpy as np
 
 from hedgerow.rules.algebra import median
-from hedgerow.rules.kernels import Floats
+from hedgerow.rules.kernels import Floats, Mask
 
 CREDIT = 6.0
 """A node's standing is at most this, and one whose standing is below minus this is rejected."""
@@ -18,14 +18,14 @@ FLOOR = 0.1
 """Added to the variance, since a few cosines can agree by chance."""
 
 
-def standings(before: Floats, gram: Floats, weights: Floats) -> Floats:
+def standings(before: Floats, gram: Floats, weights: Floats, voters: Mask) -> Floats:
     """Each node's log-odds of following the aggregate rather than opposing it, after one more round.
 
-    With cᵢ the cosine of an update and the aggregate, and c and s² the median and the variance of those that
-    have weight, a round adds 2cᵢc/s². A round in which the nodes agree on nothing thus counts for nothing.
+    With cᵢ the cosine of an update and the aggregate, and c and s² their median and variance among the
+    `voters`, a round adds 2cᵢc/s². One in which the nodes agree on nothing thus counts for nothing.
     """
     along = gram @ weights
     cosines = along / np.maximum(np.sqrt(np.maximum(gram.diagonal() * (weights @ along), 0)), 1e-30)
-    usual = median(cosines[weights > 0])
-    variance = (1.5 * median(np.abs(cosines[weights > 0] - usual))) ** 2 + FLOOR
+    usual = median(cosines[voters])
+    variance = (1.5 * median(np.abs(cosines[voters] - usual))) ** 2 + FLOOR
     return np.clip(FADE * before + 2 * cosines * usual / variance, -DEBT, CREDIT)

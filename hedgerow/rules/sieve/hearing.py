@@ -9,9 +9,9 @@ from hedgerow.rules.algebra import median
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Indices, Mask
 from hedgerow.rules.sieve import dissent, drift, reach, sketches
-from hedgerow.rules.sieve.blocs import blocs
+from hedgerow.rules.sieve.blocs import STRENGTH, blocs
 from hedgerow.rules.sieve.memory import CAPACITY, COMPANY, Memory, averaged
-from hedgerow.rules.sieve.spread import Spread
+from hedgerow.rules.sieve.spread import Spread, votes
 from hedgerow.rules.updates import Updates
 
 
@@ -19,7 +19,9 @@ class Hearing:
     """Building one weighs the updates, and changes nothing. `remembered` is the memory that follows."""
 
     def __init__(self, updates: Updates, memory: Memory, context: Context) -> None:
-        self.weights = np.ones(updates.n)
+        gram = updates.gram()
+        self.weights, shares = np.ones(updates.n), votes(gram)
+        self._alone = shares > 0.5
         self.reasons: dict[int, str] = {}
         self._memory = memory
         self._own = None if context.own is None else updates.row_of(context.own)
@@ -29,7 +31,6 @@ class Hearing:
         missing = memory.roll.last[self._absent] >= self._roll.last.min()
         self._sampled = 4 * missing.sum() >= updates.n
 
-        gram = updates.gram()
         if self._own is not None and context.model is not None:
             self._reject_strangers(updates, self._own, context.model)
         plain = self._weigh_size(gram, self._norms, "")
@@ -43,8 +44,8 @@ class Hearing:
         self._weigh_surprises()
         self._weigh_habits()
         for spread in (plain, scaled):
-            for members, strength in blocs(spread, np.flatnonzero(self.weights), self._room(updates.n)):
-                self._reject_bloc(members, strength, "in this round")
+            self._reject_sudden_blocs(spread)
+        self.weights *= shares
         self._reject_dissent(products)
         self._limit_drift()
         self.weights /= self.weights.sum() or 1
@@ -83,8 +84,8 @@ class Hearing:
 
     def _learn_habits(self, rows: Floats, factors: Floats) -> None:
         memory, roll, near = self._memory, self._roll, self.weights > 0
-        votes = self.weights * self._voters()
-        centre = votes @ rows / votes.sum()
+        say = self.weights * self._voters()
+        centre = say @ rows / say.sum()
         self._surprises = (rows - centre) * factors[:, None] - roll.habits
         self._surprises[~near] = 0
         heard = roll.heard + near
@@ -115,11 +116,25 @@ class Hearing:
                 rows[members[members < len(rows)]], strength, "in their recent updates", len(members)
             )
 
+    def _reject_sudden_blocs(self, spread: Spread) -> None:
+        """Attackers in the middle can make nearly half the nodes look like a bloc, and so win the majority.
+
+        So once there are habits to go by, a single round needs stronger evidence the nearer it comes to half.
+        """
+        nodes = len(self.weights)
+        found = blocs(spread, np.flatnonzero(self.weights), self._room(nodes))
+        margin = 1 - 2 * (len(self.reasons) + sum(len(members) for members, _ in found)) / nodes
+        for members, strength in found:
+            if 2 * margin * strength > STRENGTH or not self._memory.surprises:
+                self._reject_bloc(members, strength, "in this round")
+
     def _reject_dissent(self, products: Floats) -> None:
+        """Dissenters keep their vote on what is usual, so that the honest can undo a mistake."""
         weights = self.weights * (self._roll.standings >= -dissent.CREDIT)
         if weights.any():
+            voters = _narrowed(self.weights > 0, self._alone)
             self._roll = replace(
-                self._roll, standings=dissent.standings(self._roll.standings, products, weights)
+                self._roll, standings=dissent.standings(self._roll.standings, products, weights, voters)
             )
         standings = self._roll.standings
         opposed = np.flatnonzero(standings < -dissent.CREDIT)
@@ -138,15 +153,15 @@ class Hearing:
         """Who settles what is typical.
 
         A sample can be mostly attackers, so in one, an update much longer than usual has no vote, nor has a
-        node that was rejected last time. When nearly all nodes are present they all vote, so that no earlier
-        mistake can cost the honest their majority.
+        node that was rejected last time. When nearly all nodes are present that does not apply, so that no
+        earlier mistake can cost the honest their majority. A huddle never votes.
         """
         voters = self.weights > 0
         if self._sampled:
             if self._own is None:
                 voters = _narrowed(voters, reach.plausible(self._norms, float(self._memory.reach)))
             voters = _narrowed(voters, self._roll.kept)
-        return voters
+        return _narrowed(voters, self._alone)
 
     def _room(self, nodes: int) -> int:
         """How many more of `nodes` can be attackers, if most are honest."""

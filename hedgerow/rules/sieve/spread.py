@@ -12,6 +12,18 @@ RADIUS = 1.5, 2.5
 """The least and the most that the radius can be, in typical distances."""
 FAR = 3.0
 """An update this many radii out is rejected."""
+NEAR = 0.2
+"""Updates share a vote if they are closer than this share of the usual distance to a nearest neighbour."""
+
+
+def votes(gram: Floats) -> Floats:
+    """1 for an update that stands alone, and down to 1/k for each of k in a huddle.
+
+    Independent noise keeps honest updates apart. A huddle would seem the most typical of all.
+    """
+    apart = np.sqrt(squared_distances(gram))
+    near = NEAR * median(np.partition(apart, min(1, len(gram) - 1))[:, :2].max(1))
+    return 1 / (1 - np.minimum(apart, near) / near).sum(1) if near else np.ones(len(gram))
 
 
 @dataclass(frozen=True)
