@@ -34,13 +34,12 @@ class Hearing:
         if self._own is not None and context.model is not None:
             self._reject_strangers(updates, self._own, context.model)
         plain = self._weigh_size(gram, self._norms, "")
-        sampled = sketches.scaled(updates, int(memory.secret), self.weights)
-        products = _gram(sampled)
-        scaled = self._weigh_size(
-            products, np.sqrt(products.diagonal()), ", with each coordinate on its own scale"
-        )
-        both = sampled + sketches.plain(updates, int(memory.secret), self.weights)
-        self._learn_habits(both, np.minimum(plain.factors, scaled.factors))
+        sketch = sketches.scaled(updates, int(memory.secret), self.weights)
+        products = _gram(sketch)
+        lengths = np.sqrt(products.diagonal())
+        scaled = self._weigh_size(products, lengths, ", with each coordinate on its own scale")
+        sketch += sketches.plain(updates, int(memory.secret), self.weights)
+        self._learn_habits(sketch, np.minimum(plain.factors, scaled.factors))
         self._weigh_surprises()
         self._weigh_habits()
         for spread in (plain, scaled):
