@@ -23,7 +23,7 @@ from hedgerow.tasks.models import arrays_of
 from hedgerow.tasks.task import Task
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def layers(flat, inputs, hidden):
     classes = (len(flat) - hidden * (inputs + 1)) // (hidden + 1)
     a, b = hidden * inputs, hidden * (inputs + 1)
@@ -35,7 +35,7 @@ def layers(flat, inputs, hidden):
     )
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def gradient(model, hidden, x, y, rows, out):
     """Write the gradient of the mean cross-entropy over `rows` into `out`."""
     w1, b1, w2, b2 = layers(model, x.shape[1], hidden)
@@ -71,7 +71,7 @@ def gradient(model, hidden, x, y, rows, out):
     np.dot(error.T, active, g2)
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def descend(model, hidden, x, y, order, size, rate, slope):
     """One epoch of SGD on `model`, in place, in even batches of `size` at most."""
     steps = -(-len(order) // size)

@@ -20,8 +20,8 @@ from hedgerow import rules
 from hedgerow.scenario import load
 
 COMPACT = Path(__file__).parent.parent / "scenarios" / "compact.toml"
-SEEDS = 1, 2, 3
-"""Sieve's constants were chosen on seed 100."""
+SEEDS = 4, 5, 6
+"""Sieve was designed on other seeds: 1 to 3, and 100 to 102."""
 
 ALL, DISGUISED = {"knowledge": "omniscient"}, {"knowledge": "omniscient", "disguise": True}
 ATTACKS = {

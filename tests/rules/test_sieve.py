@@ -5,7 +5,7 @@ import pytest
 
 from hedgerow import attacks, rules
 from hedgerow.rules.default import DEFAULT_RULE
-from hedgerow.rules.sieve import drift, memory
+from hedgerow.rules.sieve import drift, jury, memory
 from tests.rules.support import honest
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -117,6 +117,19 @@ def test_a_habit_that_no_noise_explains_is_clipped_though_it_makes_no_bloc():
     verdicts = federation.play(15, push)
     assert verdicts[0].weights[0] == pytest.approx(1 / 20, rel=0.1)
     assert 0 < verdicts[-1].weights[0] < 1 / 40
+
+
+def test_nodes_that_jitter_together_or_oppose_the_trend_are_kept_off_the_jury():
+    random, doubts = np.random.default_rng(0), np.zeros(100)
+    direction, trend = random.normal(size=(2, 200))
+    for _ in range(40):
+        surprises, habits = random.normal(size=(2, 100, 200))
+        surprises[:20] += random.normal(size=(20, 1)) * direction
+        habits[20:30] -= trend
+        doubts = jury.doubts(doubts, surprises @ surprises.T, habits, trend)
+    jurors = jury.jurors(doubts, np.ones(100, bool))
+    assert len(jurors) == 40
+    assert jurors.min() >= 30
 
 
 def test_lone_pushers_make_no_bloc_but_lose_weight():

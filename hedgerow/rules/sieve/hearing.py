@@ -8,7 +8,7 @@ from hedgerow.layout import Array
 from hedgerow.rules.algebra import median
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Indices, Mask
-from hedgerow.rules.sieve import dissent, drift, reach, sketches
+from hedgerow.rules.sieve import dissent, drift, jury, reach, sketches
 from hedgerow.rules.sieve.blocs import STRENGTH, blocs
 from hedgerow.rules.sieve.memory import CAPACITY, COMPANY, Memory, averaged
 from hedgerow.rules.sieve.spread import Spread, votes
@@ -53,14 +53,17 @@ class Hearing:
             self.weights *= reach.brake(self._length, float(memory.reach))
 
     def remembered(self) -> Memory:
-        memory = self._memory
-        roll = replace(self._roll, kept=self.weights > 0, last=np.full(len(self.weights), memory.rounds + 1))
-        # The noise is learnt from the nodes that kept their say, so that a push is not taken for it.
-        trusted = (2 * self.weights > median(self.weights)) & (roll.heard > 1)
+        memory, roll = self._memory, self._roll
+        whitened = memory.whitened(np.vstack([roll.habits, self._trend]))
+        doubts = jury.doubts(roll.doubts, _gram(self._surprises), whitened[:-1], whitened[-1])
+        roll = replace(
+            roll, kept=self.weights > 0, last=np.full(len(doubts), memory.rounds + 1), doubts=doubts
+        )
+        jurors = jury.jurors(doubts, (2 * self.weights > median(self.weights)) & (roll.heard > 1))
         return memory.after(
             roll + memory.roll[self._absent[:CAPACITY]],
             self._trend,
-            self._surprises[trusted],
+            self._surprises[jurors],
             reach.followed(self._length, float(memory.reach)),
         )
 

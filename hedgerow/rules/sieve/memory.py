@@ -43,12 +43,15 @@ class Roll:
     """Whether its last update had any weight."""
     last: Array
     """The round in which it was last heard, counted from 1."""
+    doubts: Array
+    """What keeps a node off the jury."""
 
     @classmethod
     def strangers(cls, names: Array) -> Self:
         n = len(names)
         heard, last = np.zeros((2, n), np.int64)
-        return cls(names, heard, np.zeros((n, WIDTH), np.float32), np.zeros(n), np.ones(n, bool), last)
+        standings, doubts = np.zeros((2, n))
+        return cls(names, heard, np.zeros((n, WIDTH), np.float32), standings, np.ones(n, bool), last, doubts)
 
     @property
     def settled(self) -> Array:
@@ -120,7 +123,7 @@ class Memory:
         return _lapack()[0].spotrf(ridged.T, overwrite_a=True, clean=False)[0]
 
     def after(self, roll: Roll, trend: Array, surprises: Array, reach: float) -> "Memory":
-        """One round later. `surprises` are trusted nodes' sketches less their habits."""
+        """One round later. `surprises` are the jurors' sketches less their habits."""
         noise, count = self.noise, self.surprises
         if len(surprises) > 1:
             surprises = surprises - surprises.mean(0)
