@@ -121,10 +121,10 @@ def test_a_habit_that_no_noise_explains_is_clipped_though_it_makes_no_bloc():
 
 def test_nodes_that_jitter_together_or_oppose_the_trend_are_kept_off_the_jury():
     random, doubts = np.random.default_rng(0), np.zeros(100)
-    direction, trend = random.normal(size=(2, 200))
+    direction, trend, *natural = random.normal(size=(9, 200))
     for _ in range(40):
-        surprises, habits = random.normal(size=(2, 100, 200))
-        surprises[:20] += random.normal(size=(20, 1)) * direction
+        surprises, habits = random.normal(size=(100, 7)) @ natural, random.normal(size=(100, 200))
+        surprises[:20] += 2 * random.normal(size=(20, 1)) * direction
         habits[20:30] -= trend
         doubts = jury.doubts(doubts, surprises @ surprises.T, habits, trend)
     jurors = jury.jurors(doubts, np.ones(100, bool))
