@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk leaves the previous version whole."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -22,3 +23,8 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
         if draft.is_file():
             draft.unlink()
         raise HedgerowError(f"cannot write {path}: {error.strerror}") from error
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

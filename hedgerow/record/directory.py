@@ -16,12 +16,12 @@ from pydantic_core import from_json
 
 from hedgerow import scenario as scenarios
 from hedgerow.errors import HedgerowError, SettingError
-from hedgerow.files import write_atomically
+from hedgerow.files import sha256_of, write_atomically
 from hedgerow.layout import Array
 from hedgerow.names import node_name
 from hedgerow.record.folders import locked
 from hedgerow.record.reading import CHECKPOINT, FORMAT, MODEL, ROUNDS, SCENARIO, SUMMARY, Line, texts
-from hedgerow.record.resuming import KIT, check_usable, difference, fixed, sha256_of
+from hedgerow.record.resuming import KIT, check_usable, difference, fixed
 from hedgerow.record.summary import Tally
 from hedgerow.record.tensors import read_state, write_state, write_tensors
 from hedgerow.scenario import Scenario

@@ -1,6 +1,5 @@
 """Whether a folder may hold a run: it is new, or holds the beginning of that same run."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from hedgerow import scenario as scenarios
 from hedgerow.errors import SettingError
+from hedgerow.files import sha256_of
 from hedgerow.record.folders import check_vacant
 from hedgerow.record.reading import CHECKPOINT, MODEL, SCENARIO, SUMMARY, read_summary
 from hedgerow.scenario import Scenario
@@ -75,8 +75,3 @@ def fixed(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if prefix + key not in FREE_TO_CHANGE:
             settings |= fixed(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return settings
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from functools import cache
 from glob import escape, glob
-from hashlib import blake2b, file_digest
+from hashlib import blake2b
 from pathlib import Path
 
 from hedgerow.errors import SettingError
+from hedgerow.files import sha256_of
 from hedgerow.paths import expanded
 from hedgerow.scenario import Scenario
 from hedgerow.tasks.settings import NODE, is_function
@@ -47,8 +48,7 @@ def _contents(name: str) -> str:
     try:
         for top in map(Path, sorted(glob(pattern))):  # noqa: PTH207 (the pattern is absolute)
             for file in filter(Path.is_file, [top, *sorted(top.rglob("[!.]*"))]):
-                with file.open("rb") as stream:
-                    digests.append(f"{file.relative_to(top)} {file_digest(stream, 'sha256').hexdigest()}")
+                digests.append(f"{file.relative_to(top)} {sha256_of(file)}")
     except OSError as error:
         raise SettingError(f"cannot read {error.filename}: {error.strerror}") from None
     return blake2b(json.dumps(digests).encode()).hexdigest()
