@@ -25,6 +25,7 @@ os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", GRP
 import network_roles as roles
 from flwr.client import start_client
 
+from hedgerow.addresses import reserve_port
 from hedgerow.network import GrpcGrid, Uplink
 from hedgerow.network.certificates import Authority, Credentials
 from hedgerow.network.grid import node_context
@@ -59,11 +60,11 @@ timeout 600 flwr run app bench --stream
 
 def federation(serve, join, shares):
     """The result of `serve(address)` in one new process, while `join(address, share)` runs in others."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        endpoint = listener.getsockname()
+    reserved = reserve_port()
+    endpoint = reserved.getsockname()
     address = "{}:{}".format(*endpoint)
     clients = [fork.Process(target=join, args=(address, share), daemon=True) for share in shares]
-    with ProcessPoolExecutor(1, fork) as pool:
+    with reserved, ProcessPoolExecutor(1, fork) as pool:
         result = pool.submit(*serve[:1], address, *serve[1:])
         while not result.done():
             with socket.socket() as probe:
