@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from hedgerow.common.states import State
 from hedgerow.layout import Array
 from hedgerow.rules.kernels import Indices, Mask
 from hedgerow.rules.sieve.claims import FIRST_SUPPORT
+from hedgerow.rules.sieve.lapack import serial_lapack
 from hedgerow.rules.sieve.sketches import WIDTH
 from hedgerow.rules.updates import Id
 
@@ -86,15 +87,6 @@ class NodeRecords:
         return NodeRecords(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-@cache
-def _lapack() -> tuple[Any, Any]:
-    """scipy's LAPACK, and a handle on its threads, which are not numpy's and would change the rounding."""
-    from scipy.linalg import lapack
-    from threadpoolctl import ThreadpoolController
-
-    return lapack, ThreadpoolController()
-
-
 def averaged(mean: Array, residual: Array, count: Array) -> Array:
     """The moving average after its `count`th value, `mean + residual`. The first `SPAN` count alike."""
     return mean + residual / np.clip(count, 1, SPAN).astype(np.float32)[..., None]
@@ -147,15 +139,15 @@ class Memory:
         """`averages` in units of the noise, which is large wherever honest nodes differ."""
         if not self.residual_count:
             return averages
-        lapack, threads = _lapack()
-        with threads.limit(limits=1, user_api="blas"):
+        with serial_lapack() as lapack:
             return lapack.strtrs(self._root, averages.T, trans=1)[0].T
 
     @cached_property
     def _root(self) -> Array:
         ridged = self.noise.copy()
         ridged.flat[:: WIDTH + 1] += RIDGE
-        return _lapack()[0].spotrf(ridged.T, overwrite_a=True, clean=False)[0]
+        with serial_lapack() as lapack:
+            return lapack.spotrf(ridged.T, overwrite_a=True, clean=False)[0]
 
     def with_noise(self, residuals: Array) -> Self:
         """With the `residuals` taken in: the reference set's sketches less their moving averages."""

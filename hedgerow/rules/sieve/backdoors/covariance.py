@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from hedgerow.layout import Array
-from hedgerow.rules.sieve.memory import _lapack
+from hedgerow.rules.sieve.lapack import serial_lapack
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,7 @@ class Covariance:
         gram = (rows @ rows.T if few else rows.T @ rows).astype(float)
         ridge *= float(gram.trace()) or 1.0
         gram.flat[:: len(gram) + 1] += ridge
-        lapack, threads = _lapack()
-        with threads.limit(limits=1, user_api="blas"):
+        with serial_lapack() as lapack:
             root = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)[0]
             inverse = lapack.dtrtri(root, lower=True, overwrite_c=True)[0].astype(np.float32)
         return cls(inverse @ rows if few else inverse, ridge)
