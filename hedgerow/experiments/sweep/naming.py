@@ -17,6 +17,8 @@ from hedgerow.scenario import Scenario
 from hedgerow.tasks.settings import NODE, is_function
 
 INCIDENTAL = ("title", "description", "network", "monitoring", "rollback-megabytes")
+DECISIVE_NETWORK = {"bits", "deadline", "quorum", "wait_for"}
+"""The keys of [network] that can change a result."""
 
 
 class Namer:
@@ -28,6 +30,8 @@ class Namer:
     def __call__(self, scenario: Scenario) -> str:
         """A digest of the settings that decide a result, and of the user's own data and code."""
         table = {key: value for key, value in scenario.table().items() if key not in INCIDENTAL}
+        if network := scenario.network.model_dump(include=DECISIVE_NETWORK, exclude_defaults=True):
+            table["network"] = network
         code = list(_own_code(scenario))
         paths = [str(file) for file, _ in code] + list(_own_data(scenario))
         paths += sorted({str(found) for each in code for found in self._imported(*each)}.difference(paths))
@@ -40,7 +44,7 @@ def _own_code(scenario: Scenario) -> Iterator[tuple[Path, Path]]:
     data, model = scenario.data, scenario.model
     yield from ((file, file.parent) for file in map(expanded, scenario.extensions or ()))
     if app := scenario.app:
-        yield from ((file, app.folder) for file in app_files(app.folder) if file.suffix == ".py")
+        yield from ((file, app.folder) for file in app_files(app.folder))
     of_model = [(name, model.code) for name in model.functions.values()]
     for name, code in ((data.name, data.code), (data.test, data.code), *of_model):
         if isinstance(name, str) and is_function(name):

@@ -89,6 +89,25 @@ def test_an_empty_table_leaves_the_base_as_it_is(plan):
     assert [cell.scenario.training.batch_size for cell in planned.cells] == [4, 4]
 
 
+@pytest.mark.parametrize(
+    ("axis", "runs"), [("bits = [2, 8]", 2), ("quorum = [6, 9]", 2), ("gather = [1, 2]", 1)]
+)
+def test_network_settings_that_change_a_result_get_runs_of_their_own(plan, axis, runs):
+    assert len(plan(f"axes.network.{axis}").runs()) == runs
+
+
+def test_an_apps_run_is_named_by_its_settings_files_too(plan, tmp_path):
+    def name_with(text):
+        (tmp_path / "app" / "code" / "net.json").write_text(text)
+        return plan('set.app.path = "app"\naxes.seed = [0]').runs().keys()
+
+    (tmp_path / "app" / "code").mkdir(parents=True)
+    (tmp_path / "app" / "code" / "__init__.py").touch()
+    components = 'tool.flwr.app.components = {serverapp = "code:server", clientapp = "code:client"}'
+    (tmp_path / "app" / "pyproject.toml").write_text(components)
+    assert name_with("1") == name_with("1") != name_with("2")
+
+
 def test_runs_do_not_contend_for_the_metrics_address(plan):
     (cell,) = plan('set.monitoring.address = "127.0.0.1:9464"\naxes.seed = [0]').cells
     assert cell.scenario.monitoring.address is None
