@@ -1,4 +1,4 @@
-"""Plays a sweep's runs on a Ray cluster, whose machines need Hedgerow and the data but no shared disk."""
+"""Executes a sweep's runs on a Ray cluster, whose machines need Hedgerow and the data but no shared disk."""
 
 import logging
 import os
@@ -12,11 +12,12 @@ from typing import Any
 from hedgerow.common.errors import HedgerowError, SettingError
 from hedgerow.common.files import write_atomically
 from hedgerow.experiments.sweep.pool import ONE_THREAD
-from hedgerow.record.reading import CHECKPOINT, MODEL, ROUNDS, SCENARIO, SUMMARY
+from hedgerow.record.checkpoints import FOLDER as KEPT
+from hedgerow.record.reading import CHECKPOINT, SUMMARY
 from hedgerow.record.sweeps import Ending
 from hedgerow.scenario import Scenario
 
-FILES = (SUMMARY, SCENARIO, ROUNDS, CHECKPOINT, MODEL)
+PRIVATE = (CHECKPOINT, f"{KEPT}/")
 POLL_SECONDS = 0.5
 
 
@@ -38,12 +39,12 @@ class RayPool:
         self._gpus = resources.get("GPU", 0)
         self._closed = Event()
 
-    def play(self, scenario: Scenario, out: Path, on_round: Callable[[int], None]) -> Ending:
+    def run(self, scenario: Scenario, out: Path, on_round: Callable[[int], None]) -> Ending:
         import ray
 
         if scenario.device != "cpu" and not self._gpus:
             return Ending("failed", f'device: the cluster has no GPU, so "{scenario.device}" cannot be used')
-        task = ray.remote(_play).options(num_cpus=1, num_gpus=int(scenario.device != "cpu"))
+        task = ray.remote(run_remotely).options(num_cpus=1, num_gpus=int(scenario.device != "cpu"))
         promise = task.remote(scenario.table())
         while not ray.wait([promise], timeout=POLL_SECONDS)[0]:
             if self._closed.is_set():
@@ -52,18 +53,19 @@ class RayPool:
             ending, files = ray.get(promise)
         except ray.exceptions.RayError as error:
             return Ending("failed", str(error).strip().splitlines()[-1])
-        for name in filter(files.__contains__, FILES):
-            write_atomically(out / name, files[name], private=name == CHECKPOINT)
+        for name in sorted(files, key=lambda name: name != SUMMARY):  # which marks the folder as a run's
+            write_atomically(out / name, files[name], private=name.startswith(PRIVATE))
         return ending
 
     def close(self) -> None:
         self._closed.set()
 
 
-def _play(table: dict[str, Any]) -> tuple[Ending, dict[str, bytes]]:
-    from hedgerow.experiments.sweep.worker import play, quieten
+def run_remotely(table: dict[str, Any]) -> tuple[Ending, dict[str, bytes]]:
+    """Run the scenario `table`, and return its ending and its run directory's files by their paths."""
+    from hedgerow.experiments.sweep.worker import quieten, run
 
     quieten()
     with TemporaryDirectory(prefix="hedgerow-") as folder:
-        ending = play(table, Path(folder))
-        return ending, {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name in FILES}
+        ending, files = run(table, Path(folder)), filter(Path.is_file, Path(folder).rglob("[!.]*"))
+        return ending, {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}

@@ -45,16 +45,16 @@ class Planned:
 
     labels: dict[str, str]
     changes: Table
-    idle: dict[str, str]
+    unused: dict[str, str]
     """The keys that were left out since they mean nothing here, each with the reason."""
     scenario: Scenario | None = None
     error: str | None = None
-    slip: bool = False
+    is_invalid: bool = False
     """Whether the error is of a key or a value that could mean nothing in any cell."""
 
 
 class Plan:
-    """A sweep's cells and the runs that they need. Making one plays nothing and writes nothing."""
+    """A sweep's cells and the runs that they need. Making one runs nothing and writes nothing."""
 
     def __init__(self, file: SweepFile, axes: list[Axis], cells: list[Planned]) -> None:
         self.file, self.axes, self.cells = file, axes, cells
@@ -114,16 +114,16 @@ def _plan(file: SweepFile, folder: Path, changes: Table, nodes: int | None) -> P
     base = scenarios.override(scenarios.override(base, dict(flattened(file.set))), changes)
     if nodes and isinstance(federation := base.setdefault("federation", {}), dict):
         federation.setdefault("nodes", nodes)
-    base.pop("monitoring", None)  # runs that play side by side cannot share an address
+    base.pop("monitoring", None)  # parallel runs cannot share an address
     cells = []
     for choice in product(*(each.items() for each in choices)):
         labels = {axis.name: label for axis, (label, _) in zip(axes, choice, strict=True)}
         cells.append(_cell(base, folder, labels, {k: v for _, each in choice for k, v in each.items()}))
 
     _refuse_unknown_options([*_keys(base), *(key for keys in varied for key in keys)])
-    _refuse_slips(axes, cells)
+    _refuse_invalid_values(axes, cells)
     if axes == whole:  # or the cells in which a key matters may be among those left out
-        _refuse_idle_keys(cells)
+        _refuse_unused_keys(cells)
     return Plan(file, axes, cells)
 
 
@@ -136,23 +136,23 @@ def _cell(base: Table, folder: Path, labels: dict[str, str], changes: Table) -> 
         changes = {key: value for key, value in changes.items() if not key.startswith("attack.")}
         changes["attack"] = []
     title = described(labels)
-    idle: dict[str, str] = {}
+    unused: dict[str, str] = {}
     while True:
         try:
-            scenario = scenarios.build(base, folder, changes | dict.fromkeys(idle) | {"title": title})
-            return Planned(labels, changes, idle, scenario)
+            scenario = scenarios.build(base, folder, changes | dict.fromkeys(unused) | {"title": title})
+            return Planned(labels, changes, unused, scenario)
         except SettingError as error:
-            unused = {
+            found = {
                 fault.key.replace("attack.0", "attack"): f"{fault.key}: {fault.reason}"
-                for fault in filter(_is_idle, error.faults)
+                for fault in filter(_is_unused, error.faults)
             }
-            if unused.keys() <= idle.keys():
-                slip = any(fault.invalid for fault in error.faults)
-                return Planned(labels, changes, idle, error=str(error), slip=slip)
-            idle |= unused
+            if found.keys() <= unused.keys():
+                is_invalid = any(fault.invalid for fault in error.faults)
+                return Planned(labels, changes, unused, error=str(error), is_invalid=is_invalid)
+            unused |= found
 
 
-def _is_idle(fault: Fault) -> bool:
+def _is_unused(fault: Fault) -> bool:
     """Whether the key means nothing beside the cell's other settings, as an option that its rule lacks."""
     return fault.unused and (not fault.invalid or fault.key.rpartition(".")[0] in ("defence", "attack.0"))
 
@@ -182,21 +182,21 @@ def _refuse_unknown_options(keys: list[str]) -> None:
                 raise SettingError(f"{section}: {unknown('key', found[1], known)}")
 
 
-def _refuse_slips(axes: list[Axis], cells: list[Planned]) -> None:
-    """A value that suits no cell may be a rule that needs more nodes. One that is unknown is a slip."""
+def _refuse_invalid_values(axes: list[Axis], cells: list[Planned]) -> None:
+    """A value that suits no cell may be a rule that needs more nodes. One that is unknown is a typo."""
     if not any(cell.scenario for cell in cells):
         raise SettingError(f"no cell can run. {cells[0].error}")
     for axis in axes:
-        sound = {cell.labels[axis.name] for cell in cells if not cell.slip}
+        sound = {cell.labels[axis.name] for cell in cells if not cell.is_invalid}
         for cell in cells:
             if cell.labels[axis.name] not in sound:
                 raise SettingError(f"axes.{axis.name}: {cell.labels[axis.name]}: {cell.error}")
 
 
-def _refuse_idle_keys(cells: list[Planned]) -> None:
+def _refuse_unused_keys(cells: list[Planned]) -> None:
     """Each value of a key must mean something in some cell."""
-    for key in dict.fromkeys(key for cell in cells for key in cell.idle):
-        used = {repr(cell.changes.get(key)) for cell in cells if key not in cell.idle}
+    for key in dict.fromkeys(key for cell in cells for key in cell.unused):
+        used = {repr(cell.changes.get(key)) for cell in cells if key not in cell.unused}
         for cell in cells:
-            if key in cell.idle and repr(cell.changes.get(key)) not in used:
-                raise SettingError(cell.idle[key])
+            if key in cell.unused and repr(cell.changes.get(key)) not in used:
+                raise SettingError(cell.unused[key])

@@ -1,4 +1,4 @@
-"""The worker pool: warm processes on this machine that play a sweep's runs."""
+"""The worker pool: warm processes on this machine that execute a sweep's runs."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,16 +17,16 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 
 class WorkerPool(Protocol):
-    """Where a sweep's runs are played."""
+    """Where a sweep's runs are executed."""
 
     size: int
-    """How many runs it can play at once, each from a thread of the caller's."""
+    """How many runs it can execute at once, each from a thread of the caller's."""
 
-    def play(self, scenario: Scenario, out: Path, on_round: Callable[[int], None]) -> Ending:
+    def run(self, scenario: Scenario, out: Path, on_round: Callable[[int], None]) -> Ending:
         """Run or resume `scenario` in `out`, and tell `on_round` each round's number."""
 
     def close(self) -> None:
-        """Stop all work, so that every call of `play` returns."""
+        """Stop all work, so that every call of `run` returns."""
 
 
 class LocalPool:
@@ -41,7 +41,7 @@ class LocalPool:
         self._lock = Lock()
         self._closed = False
 
-    def play(self, scenario: Scenario, out: Path, on_round: Callable[[int], None]) -> Ending:
+    def run(self, scenario: Scenario, out: Path, on_round: Callable[[int], None]) -> Ending:
         if (taken := self._take()) is None:
             return Ending("pending")
         worker, connection = taken

@@ -1,4 +1,4 @@
-"""Plays whatever a sweep directory lacks of a plan."""
+"""Runs whatever a sweep directory lacks of a plan."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -30,7 +30,7 @@ class Watcher(Protocol):
     """Is told of a sweep's progress."""
 
     def begin(self, waiting: dict[str, Scenario], reused: int) -> None:
-        """`waiting` are the runs to play, by name, and `reused` counts those that were done before."""
+        """`waiting` are the runs to do, by name, and `reused` counts those that were done before."""
 
     def advance(self, run: str, round: int) -> None:
         """Called from any thread."""
@@ -48,15 +48,15 @@ def sweep(plan: Plan, out: Path, open_pool: Callable[[], WorkerPool], watcher: W
             ending_of(out / RUNS / name).unlink(missing_ok=True)
         watcher.begin(waiting, len(runs) - len(waiting))
         if waiting:
-            _play(waiting, out.absolute() / RUNS, open_pool(), watcher)
+            _run_all(waiting, out.absolute() / RUNS, open_pool(), watcher)
         return read_sweep(out)
 
 
-def _play(waiting: dict[str, Scenario], folder: Path, pool: WorkerPool, watcher: Watcher) -> None:
+def _run_all(waiting: dict[str, Scenario], folder: Path, pool: WorkerPool, watcher: Watcher) -> None:
     with ThreadPoolExecutor(pool.size) as threads:
         try:
             names = {
-                threads.submit(pool.play, scenario, folder / name, partial(watcher.advance, name)): name
+                threads.submit(pool.run, scenario, folder / name, partial(watcher.advance, name)): name
                 for name, scenario in waiting.items()
             }
             for future in as_completed(names):

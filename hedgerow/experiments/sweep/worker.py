@@ -1,4 +1,4 @@
-"""A worker of the pool: it plays one of a sweep's runs after another."""
+"""A worker of the pool: it executes one of a sweep's runs after another."""
 
 import gc
 import logging
@@ -21,15 +21,15 @@ def quieten() -> None:
     logging.getLogger("hedgerow").setLevel(logging.ERROR)
 
 
-def play(table: dict[str, Any], out: Path, on_round: Callable[[int], None] = lambda _: None) -> Ending:
+def run(table: dict[str, Any], out: Path, on_round: Callable[[int], None] = lambda _: None) -> Ending:
     """Run or resume the scenario `table` in `out`. Whatever goes wrong is told in the ending."""
-    table = {"rollback-megabytes": 0} | table  # cells are many, and can be played again
+    table = {"rollback-megabytes": 0} | table  # cells are many, and can be run again
     observers = [lambda line: on_round(line["round"])]
     return attempt(lambda: launch.run(build(table, Path.cwd()), out, resume=True, observers=observers))
 
 
 def serve(pool: Connection) -> None:
-    """Play each run that `pool` orders, and send it the rounds' numbers and then the ending."""
+    """Execute each run that `pool` orders, and send it the rounds' numbers and then the ending."""
 
     def answer(what: int | Ending) -> None:
         with suppress(ConnectionError):  # the sweep was killed, and the parent watchdog is about to act
@@ -40,7 +40,7 @@ def serve(pool: Connection) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             table, out = pool.recv()
-            ending = play(table, out, answer)
+            ending = run(table, out, answer)
             sys.stdout.flush()
             answer(ending)
             gc.collect()

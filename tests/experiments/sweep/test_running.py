@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from importlib.util import find_spec
 from secrets import token_hex
 from tempfile import TemporaryDirectory
@@ -17,8 +16,9 @@ from hedgerow.common.errors import SettingError
 from hedgerow.experiments import launch
 from hedgerow.experiments.sweep import planning, read_sweep
 from hedgerow.experiments.sweep.running import sweep
-from hedgerow.experiments.sweep.worker import play
+from hedgerow.experiments.sweep.worker import run as run_cell
 from tests.commands import COMMAND, hedgerow, started
+from tests.grids import eventually
 
 MODELS = """
 import os, signal, time
@@ -56,15 +56,15 @@ def write(tmp_path):
 
 
 class InProcess:
-    """A worker pool and a watcher in one, for tests of what gets played."""
+    """A worker pool and a watcher in one, for tests of what gets run."""
 
     size = 1
 
     def __init__(self):
         self.rounds = []
 
-    def play(self, scenario, out, on_round):
-        return play(scenario.table(), out, on_round)
+    def run(self, scenario, out, on_round):
+        return run_cell(scenario.table(), out, on_round)
 
     def advance(self, run, round):
         self.rounds.append(round)
@@ -106,18 +106,15 @@ def test_a_cell_that_fails_or_kills_its_worker_costs_no_other(write, tmp_path):
 def test_a_sweep_that_is_killed_leaves_no_worker(write, tmp_path):
     file, pids = write('model.name = ["models:endless"]'), tmp_path / "pids"
     with started("sweep", file, "--out", tmp_path / "out", log=tmp_path / "log") as process:
-        while not (pids.exists() and pids.read_text()):
-            assert process.poll() is None
-            time.sleep(0.05)
+        eventually(lambda: process.poll() is not None or (pids.exists() and pids.read_text()))
         worker = psutil.Process(int(pids.read_text()))
         process.send_signal(signal.SIGKILL)
         with contextlib.suppress(psutil.NoSuchProcess):
-            while worker.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.05)
+            eventually(lambda: worker.status() == psutil.STATUS_ZOMBIE)
     assert read_sweep(tmp_path / "out").counts() == {"pending": 1}
 
 
-def test_a_sweep_plays_only_what_it_lacks(write):
+def test_a_sweep_runs_only_what_it_lacks(write):
     file = write("seed = [0, 1]")
     first, rounds = swept(file)
     assert rounds == [1, 2, 1, 2]
@@ -179,4 +176,5 @@ def test_a_sweep_runs_on_a_ray_cluster(write, tmp_path):
     broken, plain = read_sweep(tmp_path / "out").cells
     assert "no such layer" in broken.error
     assert plain.summary["rounds"] == 2 and (plain.path / "model.safetensors").exists()
+    assert (plain.path / "data.json").exists() and (plain.path / "code" / "models.py").exists()
     assert not (plain.path / "checkpoint.safetensors").stat().st_mode & 0o077
