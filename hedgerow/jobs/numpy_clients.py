@@ -9,18 +9,27 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
-from flwr.clientapp.typing import Mod
+from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from hedgerow.layout import Array, indices_of
 from hedgerow.network.arrays import pack, unpack
 from hedgerow.network.flower import filled
+from hedgerow.network.grid import answer
 
 R = TypeVar("R", ArrayRecord, ConfigRecord)
 
 
+def private_errors(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """A mod that logs an exception on the node, and tells the server only its type.
+
+    Without it, a SuperNode sends the exception's text, which may quote the node's data.
+    """
+    return answer(call_next, message, context)
+
+
 def client_app(client_fn: Callable[[Context], NumPyClient], mods: Iterable[Mod] = ()) -> ClientApp:
     """A `ClientApp` that makes one client per node with `client_fn`, and keeps it between messages."""
-    app = ClientApp(mods=list(mods))
+    app = ClientApp(mods=[private_errors, *mods])
     clients: dict[int, NumPyClient] = {}
 
     def client_of(context: Context) -> NumPyClient:
