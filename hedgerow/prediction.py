@@ -136,14 +136,14 @@ def _file_of(node: str, run: Path, summary: Mapping[str, Any], nodes: int) -> Pa
 
 
 def _found_again(task: Task, run: Path) -> Description:
-    """The description of a run that kept none, from its data. Such runs left no column out."""
+    """The description of a run that kept none, from its data. Such runs took every column as a number."""
     try:
         data = task.described()
     except SettingError as error:
         raise SettingError(
             f"{run} does not say what its model takes, so its data is needed: {error}"
         ) from None
-    if left_out := task.description().left_out:
+    if (left_out := task.description().left_out or {}) or data.categories != task.data.categories:
         every_column = (len(data.features or ()) + len(left_out),)
         data = task.data.model_copy(update={"shape": every_column})
         task = Task(data, task.model, nodes=task.nodes, seed=task.seed)

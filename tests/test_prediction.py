@@ -127,6 +127,20 @@ def test_a_run_that_kept_no_description_needs_its_data_and_had_every_column(tmp_
         load_model(out)
 
 
+def test_a_run_that_kept_no_description_took_a_postcode_as_a_number(tmp_path):
+    frame = patients()[["age", "label"]].assign(zip=lambda frame: 10_000 + frame["age"].astype(int) % 3)
+    out = trained(tmp_path, frame, data={"fill": {"zip": 0}})
+    expected = load_model(out).probabilities(frame)
+    (out / "data.json").unlink()
+    (out / "scenario.toml").write_text(
+        (out / "scenario.toml").read_text().replace("[data.fill]\nzip = 0.0", "")
+    )
+    assert np.array_equal(load_model(out).probabilities(frame), expected)
+    with pytest.raises(SettingError, match=r"'zip' as a number, .* data\.fill"):
+        trained(tmp_path, resume=True, rounds=4)
+    trained(tmp_path, resume=True, rounds=4, data={"fill": {"zip": 0}})
+
+
 def test_a_gap_with_no_stated_value_takes_the_mean_that_was_measured(tmp_path):
     stated = {"classes": ["=ill()", "well"], "features": ["age"], "shape": [1]}
     model = load_model(trained(tmp_path, patients(), data=stated, rounds=1))

@@ -41,3 +41,8 @@ def check_description(run: Path, description: Description) -> None:
             f"{run} was also trained on {', '.join(description.left_out):.200}, which would now be left out;"
             " to go on, list all its inputs in data.features, in the table's order"
         )
+    if not before and (column := next(iter(description.categories or ()), None)):
+        raise SettingError(
+            f"{run} was trained on {column!r:.80} as a number, and it would now be categories;"
+            " to go on, give that column any value in data.fill"
+        )

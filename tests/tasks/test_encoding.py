@@ -39,6 +39,40 @@ def passengers(count=120):
     )
 
 
+def with_column(tmp_path, name, values, **data):
+    frame = pd.DataFrame({"label": [0, 1] * 30, "age": [30, 41, 52] * 20, name: np.resize(values, 60)})
+    frame.to_csv(tmp_path / "d.csv", index=False)
+    (table := task(tmp_path / "d.csv", **data)).described()
+    return table.description()
+
+
+@pytest.mark.parametrize(
+    "name", ["zip", "ZIP Code", "postcode", "home_postal_code", "RegionCode", "icd_code"]
+)
+def test_digits_under_the_name_of_a_code_are_categories(tmp_path, name):
+    found = with_column(tmp_path, name, ["02139", "10001", "94103", ""])
+    assert found.categories == {name: ("", "10001", "2139", "94103")}
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "data"),
+    [
+        ("lines_of_code", [10, 200, 35], {}),
+        ("LinesOfCode", [10, 200, 35], {}),
+        ("unzip", [10, 200, 35], {}),
+        ("zip", [0.5, 0.25, 0.8], {}),
+        ("zip", [10, 200, 35], {"fill": {"zip": 0}}),
+    ],
+)
+def test_amounts_under_a_similar_name_stay_numbers(tmp_path, name, values, data):
+    found = with_column(tmp_path, name, values, **data)
+    assert (found.features, found.categories) == (("age", name), None)
+
+
+def test_codes_that_differ_in_most_rows_are_left_out(tmp_path):
+    assert list(with_column(tmp_path, "zip", np.arange(50) ** 2 + 10_000).left_out) == ["zip"]
+
+
 def test_each_kind_of_column_is_recognised(tmp_path):
     passengers().to_csv(tmp_path / "d.csv", index=False)
     table = task(tmp_path / "d.csv", label="survived")

@@ -26,6 +26,11 @@ IDENTIFIER = re.compile(
     rf"(?i:(.*[\W_])?(id|index|uuid|mrn|row ?names?|({NUMBERED})[ _]?(no|nr|nbr|num|number|#)\.?))"
     r"|.*[a-z]I[Dd]|#"
 )
+#: The names of columns whose whole numbers are labels and not amounts, such as zip or diagnosis_code.
+CODE = re.compile(
+    r"(?i:(.*[\W_])?(zip[ _]?(code|[35])?|post(al)?[ _]?code|plz)|.*[a-z](?<![\W_]of)[\W_]code)"
+    r"|.*[a-z](?<!Of)(Zip|Code)"
+)
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DAY = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?\.?[- ]?{MONTH}[-., ]*\d{{2,4}}|{MONTH}\.? \d\d?,? \d{{4}}"
 DATE = re.compile(
@@ -59,10 +64,14 @@ def choose_encoding(
 ) -> tuple[DataSettings, dict[str, str]]:
     """`data` with an encoding for the columns `names`, and why any were left out. What it states stays."""
     stated = set(map(fold, data.categories or ()))
-    wanted = set(map(fold, [*(data.features or ()), *(data.gaps or ()), *(data.fill or ())]))
+    numeric = set(map(fold, [*(data.gaps or ()), *(data.fill or ())]))
+    wanted = numeric.union(map(fold, data.features or ()))
     columns = {name: [sheet.column(name) for sheet in sheets if sheet.header.count(name)] for name in names}
     kinds = {
-        name: ColumnKind.CATEGORIES if fold(name) in stated else _kind(name, columns[name]) for name in names
+        name: ColumnKind.CATEGORIES
+        if fold(name) in stated
+        else _kind(name, columns[name], is_code=fold(name) not in numeric and bool(CODE.fullmatch(name)))
+        for name in names
     }
     nothing_else = not {ColumnKind.NUMBERS, ColumnKind.CATEGORIES} & set(kinds.values())
     for name, kind in kinds.items():
@@ -115,7 +124,7 @@ def _common_categories(columns: Sequence[Column]) -> tuple[str, ...]:
     return tuple(sorted(sorted(common, key=lambda name: (-counts[name], name))[:MOST_LISTED]))
 
 
-def _kind(name: str, columns: Sequence[Column]) -> ColumnKind:
+def _kind(name: str, columns: Sequence[Column], *, is_code: bool) -> ColumnKind:
     """The kind of the column `name`, from its cells in each table."""
     texts: Counter[str] = Counter()
     for column in columns:
@@ -123,8 +132,10 @@ def _kind(name: str, columns: Sequence[Column]) -> ColumnKind:
             texts.update(dict(zip(column.texts, column.counts(), strict=True)))
     numbers = [column.numbers[np.isfinite(column.numbers)] for column in columns]
     named = bool(IDENTIFIER.fullmatch(name))
+    rows = sum(len(column.numbers) for column in columns)
+    if is_code and len(values := np.unique(np.concatenate([[], *numbers]))) and not (values % 1).any():
+        return _kind_of_labels(len(values) + len(texts), rows)
     if words := {text: count for text, count in texts.items() if text.lower() not in WORDS}:
-        rows = sum(len(column.numbers) for column in columns)
         return _kind_of_text(words, np.concatenate(numbers), texts.total(), rows, named)
     if not any(map(len, numbers)) and all(isnan(WORDS[text.lower()]) for text in texts):
         return ColumnKind.EMPTY
@@ -132,7 +143,7 @@ def _kind(name: str, columns: Sequence[Column]) -> ColumnKind:
 
 
 def _kind_of_text(words: dict[str, int], numbers: Array, texts: int, rows: int, named: bool) -> ColumnKind:
-    """Words among measurements are slips, which must be shown and not taken for categories."""
+    """Words among measurements are typos, which must be shown and not taken for categories."""
     some = dict(islice(words.items(), SAMPLE))
     scale, filled = sum(words.values()) / sum(some.values()), len(numbers) + texts
     if 2 * scale * sum(count for word, count in some.items() if DATE.fullmatch(word)) > filled:
@@ -153,8 +164,11 @@ def _kind_of_text(words: dict[str, int], numbers: Array, texts: int, rows: int, 
     distinct += len(words)
     if named and distinct > min(FEW, rows / 2):
         return ColumnKind.IDENTIFIERS
-    if is_numeric:
-        return ColumnKind.NUMBERS
+    return ColumnKind.NUMBERS if is_numeric else _kind_of_labels(distinct, rows)
+
+
+def _kind_of_labels(distinct: int, rows: int) -> ColumnKind:
+    """Labels are categories unless most rows have one of their own."""
     return ColumnKind.IDENTIFIERS if distinct > max(FEW, rows / 2) else ColumnKind.CATEGORIES
 
 
