@@ -179,7 +179,7 @@ def _restore(source: Path, run: Path, number: int) -> None:
     for line in read_rounds_from(source, 0)[0][:number]:
         tally.add(line)
     summary: dict[str, Any] = {
-        key: before[key] for key in ("format", "runtime", "attackers", "graph") if key in before
+        key: before[key] for key in ("format", "runtime", "attackers", "defence", "graph") if key in before
     }
     summary |= tally.summary() | {"status": "stopped"}
 
