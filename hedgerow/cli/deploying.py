@@ -58,7 +58,7 @@ def server(
     changes: SetOption = None,
     stay: Annotated[bool, typer.Option("--stay", help="Run submitted jobs, and wait for more.")] = False,
 ) -> None:
-    """Be a federation's server. It resumes an unfinished run, or its queue, by itself."""
+    """Run a federation's server. It resumes an unfinished run, or its queue, by itself."""
     with as_a_service():
         kit = _kit(folder, "server", changes, data)
 
@@ -74,7 +74,7 @@ def server(
 
 @app.command()
 def client(folder: KitFolder, data: Data = None, changes: SetOption = None) -> None:
-    """Be one of a federation's clients. It reconnects by itself."""
+    """Run one of a federation's clients. It reconnects by itself."""
     with as_a_service():
         kit = _kit(folder, "client", changes, data)
         kit.warn_of_overruled_changes()
@@ -86,7 +86,7 @@ def client(folder: KitFolder, data: Data = None, changes: SetOption = None) -> N
 
 @app.command()
 def peer(folder: KitFolder, out: Out = None, data: Data = None, changes: SetOption = None) -> None:
-    """Be one of a federation's peers. It reconnects, and resumes an unfinished run, by itself."""
+    """Run one of a federation's peers. It reconnects, and resumes an unfinished run, by itself."""
     with as_a_service():
         kit = _kit(folder, "peer", changes, data)
 

@@ -8,6 +8,7 @@ import typer
 from hedgerow.cli.deploying import Data
 from hedgerow.cli.terminal import SetOption, parse_changes
 from hedgerow.common.errors import SettingError
+from hedgerow.common.text import plural
 
 app = typer.Typer()
 
@@ -21,7 +22,7 @@ def doctor(
     changes: SetOption = None,
     stay: Annotated[bool, typer.Option("--stay", help="The server stays, and takes submitted jobs.")] = False,
 ) -> None:
-    """Check this machine and its kit, and say how to mend each fault."""
+    """Check this machine and its kit, and say how to fix each fault."""
     if folder is None and (data or changes or stay):
         raise SettingError("--data, --set and --stay apply to a kit; name one")
 
@@ -32,5 +33,5 @@ def doctor(
         status = typer.style(f"{finding.status:<8}", fg=COLOURS[finding.status])
         typer.echo(f"{status} {finding.topic:<12} {finding.text}".replace("\n", "\n" + " " * 22))
         faults += finding.failed
-    typer.echo(f"{faults or 'No'} fault{'s' * (faults != 1)} found.")
+    typer.echo(f"{plural(faults, 'fault') if faults else 'No faults'} found.")
     raise typer.Exit(1 if faults else 0)

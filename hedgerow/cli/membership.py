@@ -60,7 +60,7 @@ def invite(
 ) -> None:
     """Print a token with which one device can join, once."""
     print(token := _kits(folder).invite(name, hours))
-    advice = f"It lasts {hours:g} hours, and whoever uses it first becomes {token.name}."
+    advice = f"It lasts {hours:g} h, and whoever uses it first becomes {token.name}."
     print(f"On the device, run `hedgerow join TOKEN --out KIT`. {advice}", file=sys.stderr)
 
 
@@ -87,7 +87,7 @@ def renew(
 
 @kits_app.command()
 def revoke(folder: AnyKits, name: NodeArgument) -> None:
-    """Shut a node out, at once."""
+    """Disconnect a node at once, and refuse its certificates."""
     from hedgerow.federation.kit import AUTHORITY
 
     kits = _kits(folder) if (folder / AUTHORITY).is_dir() else None
@@ -108,7 +108,7 @@ def revoke(folder: AnyKits, name: NodeArgument) -> None:
 def quarantine(
     folder: AnyKits,
     name: NodeArgument,
-    lift: Annotated[bool, typer.Option("--lift", help="Take it back.")] = False,
+    lift: Annotated[bool, typer.Option("--lift", help="End its quarantine.")] = False,
 ) -> None:
     """Send a node no more models or jobs. It keeps its kit, and stays connected."""
     load_operator(folder).quarantine(name, lift)

@@ -82,9 +82,9 @@ def fetch(
 def vouch(
     name: Annotated[str, typer.Argument(metavar="NODE", help="A node's name.")],
     kit: OperatorKit,
-    lift: Annotated[bool, typer.Option("--lift", help="Take your word back.")] = False,
+    lift: Annotated[bool, typer.Option("--lift", help="Stop trusting it.")] = False,
 ) -> None:
-    """Have Sieve trust a node that is unlike the rest, in every job. Its updates are still screened."""
+    """Have Sieve trust a node in every job, however its data differs. Its updates are still screened."""
     load_operator(kit).vouch(name, lift)
     if lift:
         print(f"From the next round {name} is judged as any other, unless a job lists it in defence.trusted.")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hedgerow.common.errors import SettingError
+from hedgerow.common.text import plural
 
 app = typer.Typer()
 
@@ -36,4 +37,4 @@ def predict(
     from hedgerow.prediction import load_model
 
     count = load_model(run, node).write(inputs, out)
-    print(f"{count:,} prediction{'s' * (count > 1)}: {out.absolute()}")
+    print(f"{plural(count, 'prediction')}: {out.absolute()}")

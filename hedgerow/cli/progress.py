@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from hedgerow.common.text import first_few, plural
+
 if TYPE_CHECKING:
     from hedgerow.common.scores import Score
     from hedgerow.record import Line
 
 MOST_NAMES = 6
 NOTABLE_FALL = 0.05
-"""A final score that is worse than the best by this share of it is worth a word."""
+"""A final score that is worse than the best by this share of it is pointed out."""
 
 
 @contextmanager
@@ -61,7 +63,7 @@ def conclusion(summary: Mapping[str, Any]) -> str:
     from hedgerow.record.scores import declared, final_scores, headline, worst_of
 
     main, value = headline(summary)
-    lines = [f"Finished {summary['rounds']} rounds"]
+    lines = [f"Finished {plural(summary['rounds'], 'round')}"]
     if shown := _main(summary, declared(summary)):
         lines[0] += f" at {' '.join(shown)}"
     elif "evaluation-errors" in summary:
@@ -137,5 +139,4 @@ def _failures(table: Mapping[str, Any]) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = len(names) - MOST_NAMES
-    return ", ".join(names[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return first_few(names, MOST_NAMES)

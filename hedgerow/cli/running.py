@@ -51,7 +51,7 @@ def run(
         RuntimeChoice, typer.Option(help="One process, or one for each node over gRPC.")
     ] = RuntimeChoice.local,
     changes: SetOption = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Resume the run in --out.")] = False,
 ) -> None:
     """Run a scenario on this machine."""
     loaded = load_scenario(scenario, changes)
@@ -88,16 +88,16 @@ def rollback(
             print(f"  {point}{'  (best)' * (point == best_of(points))}")
         return
     point, backup = roll_back(directory, target)
-    print(f"{directory} is now at {point}. Resume it to go on from there.")
+    print(f"{directory} is now at {point}. Resume it, or start a new job from it with model.weights.")
     print(f"The run as it was is kept in {backup}.")
     report(directory)
 
 
-def watch(scenario: "Scenario", out: Path, play: Callable[[Any], dict[str, Any]]) -> None:
-    """Show the progress of `play`, then its conclusion, and write its report."""
+def watch(scenario: "Scenario", out: Path, start: Callable[[Any], dict[str, Any]]) -> None:
+    """Call `start` with an observer, show the progress and the conclusion, and write the report."""
     try:
         with progress(scenario.rounds, scenario.scores) as show:
-            summary = play(show)
+            summary = start(show)
     except DivergedError as error:
         report(out)
         raise DivergedError(f"{error}\n`hedgerow rollback {out}` lists the earlier models") from None

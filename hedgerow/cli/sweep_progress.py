@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from hedgerow.common.text import plural
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -30,39 +32,38 @@ def watching() -> Iterator[Display]:
 
 
 class Display:
-    """Reckons the time left from the rounds played since the first, which leaves out the workers' start."""
+    """Estimates the time left from the rounds since the first, so that the workers' start does not count."""
 
     def __init__(self, bar: Progress) -> None:
         self._bar = bar
         self._started = 0.0
-        self._played = self._ended = 0
+        self._rounds_done = self._ended = 0
 
     def begin(self, waiting: dict[str, Scenario], reused: int) -> None:
         self._scenarios = waiting
         self._left = {name: scenario.rounds for name, scenario in waiting.items()}
         self._total = sum(self._left.values())
         self._task = self._bar.add_task("starting", total=self._total)
-        print(f"Runs to play: {len(waiting)}" + (f" ({reused} more are done already)" if reused else ""))
+        print(f"{plural(len(waiting), 'run')} to do" + (f" ({reused:,} already done)" if reused else ""))
 
     def advance(self, run: str, round: int) -> None:
         self._started = self._started or time.monotonic()
-        self._played += 1
+        self._rounds_done += 1
         self._left[run] = self._scenarios[run].rounds - round
         self._show()
 
     def end(self, run: str, cell: Cell) -> None:
         self._started = self._started or time.monotonic()
-        self._played += self._left.pop(run) * (cell.status == "done")
+        self._rounds_done += self._left.pop(run) * (cell.status == "done")
         self._ended += 1
         place = f"{self._ended}/{len(self._scenarios)}"
         print(f"{place}  {self._scenarios[run].title}: {_result(cell)}  {self._show()}".rstrip(), flush=True)
 
     def _show(self) -> str:
         left, text = sum(self._left.copy().values()), ""
-        if left and self._played:
-            text = (
-                f"[{timedelta(seconds=round(left * (time.monotonic() - self._started) / self._played))} left]"
-            )
+        if left and self._rounds_done:
+            pace = (time.monotonic() - self._started) / self._rounds_done
+            text = f"[{timedelta(seconds=round(left * pace))} left]"
         self._bar.update(self._task, completed=self._total - left, description=text.strip("[]"))
         return text
 

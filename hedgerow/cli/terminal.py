@@ -75,4 +75,4 @@ def as_a_service() -> Iterator[None]:
     try:
         yield
     except TerminatedError:
-        log.info("stopped; the same command goes on from here")
+        log.info("stopped; the same command resumes from here")

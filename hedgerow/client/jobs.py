@@ -49,7 +49,7 @@ class JobRunner:
         shared: Factory | None = None,
     ) -> None:
         self.fatal: BaseException | None = None
-        """Why the kit's own job cannot be set up, which only this machine's owner can mend."""
+        """Why the kit's own job cannot be set up, which only this machine's owner can fix."""
         self.give_up: Callable[[], None] = lambda: None
         """Is called once `fatal` is set."""
         self._kit, self._mods, self._device = kit, mods, device

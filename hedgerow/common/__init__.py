@@ -1,1 +1,1 @@
-"""Small things that every package uses: errors, options, names, files, seeds and child processes."""
+"""Small things that every package uses: errors, options, names, text, files, seeds and child processes."""

@@ -11,7 +11,7 @@ class Fault(NamedTuple):
     """Dotted, such as `attack.0.nodes`. It is a section's, or empty, if no one setting is to blame."""
     reason: str
     unused: bool = False
-    """Whether the key is unknown, or would have no effect, so that leaving it out is a mend."""
+    """Whether the key is unknown, or would have no effect, so that leaving it out fixes it."""
     invalid: bool = False
     """Whether it is wrong whatever the other settings are: an unknown name, or an impossible value."""
 
@@ -21,7 +21,7 @@ class Fault(NamedTuple):
 
 
 class HedgerowError(Exception):
-    """Something went wrong, and the message says what and how to mend it."""
+    """Something went wrong, and the message says what and how to fix it."""
 
 
 class SettingError(HedgerowError, ValueError):

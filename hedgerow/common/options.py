@@ -103,15 +103,17 @@ class Options(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_slips(cls, table: Any, info: ValidationInfo) -> Any:
+    def _refuse_wrong_keys(cls, table: Any, info: ValidationInfo) -> Any:
         # A table that names a rule or an attack has that key beside the options.
         beside = (info.context or {}).values()
-        if isinstance(table, Mapping) and (slips := list(islice(cls._slips(table, beside), MOST_FAULTS))):
-            raise combined(slips)
+        if isinstance(table, Mapping) and (
+            wrong := list(islice(cls._wrong_keys(table, beside), MOST_FAULTS))
+        ):
+            raise combined(wrong)
         return table
 
     @classmethod
-    def _slips(cls, table: Mapping[Any, Any], beside: Iterable[str]) -> Iterator[SettingError]:
+    def _wrong_keys(cls, table: Mapping[Any, Any], beside: Iterable[str]) -> Iterator[SettingError]:
         fields = {kebab(name): field for name, field in cls.model_fields.items()}
         for given, value in table.items():
             if (field := fields.get(key := kebab(str(given)))) is None:

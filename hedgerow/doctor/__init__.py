@@ -1,4 +1,4 @@
-"""Checks a machine and its kit, and says how to mend each fault."""
+"""Checks a machine and its kit, and says how to fix each fault."""
 
 from hedgerow.doctor.checks import examine
 from hedgerow.doctor.findings import Finding

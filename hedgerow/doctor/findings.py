@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    """One check's result. Unless all is well, `text` names the cause and the cure."""
+    """One check's result. Unless all is well, `text` names the cause and the fix."""
 
     status: Literal["ok", "warning", "fault"]
     topic: str

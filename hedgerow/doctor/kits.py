@@ -10,6 +10,7 @@ from functools import partial
 from hedgerow.common.errors import HedgerowError
 from hedgerow.common.paths import expanded
 from hedgerow.common.platforms import IS_WINDOWS
+from hedgerow.common.text import plural
 from hedgerow.doctor.findings import Finding
 from hedgerow.doctor.trial import trial
 from hedgerow.federation.enrolment import Enrolment
@@ -64,7 +65,7 @@ def roster(kit: Kit, stay: bool = False) -> Iterator[Finding]:
         except HedgerowError as error:
             yield Finding("fault", "roster", str(error))
         else:
-            yield Finding("ok", "roster", f"it may hear from {count} node{'s' * (count != 1)}")
+            yield Finding("ok", "roster", f"it may hear from {plural(count, 'node')}")
 
 
 def permissions(kit: Kit) -> Iterator[Finding]:
@@ -103,8 +104,8 @@ def data(kit: Kit, stay: bool = False) -> Finding:
         kit.check_data_is_present()
     except HedgerowError as error:
         return Finding("fault", "data", str(error))
-    cure = "mend the code that the scenario names, or give --data"
-    found = None if stay else trial("data", partial(_load, kit), cure)
+    advice = "fix the code that the scenario names, or give --data"
+    found = None if stay else trial("data", partial(_load, kit), advice)
     # A token does not hold the whole of a job, and a path in kit.toml is for the jobs that will be submitted.
     takes_jobs = kit.credentials.issuer_file.exists() or (kit.data and kit.data == kit.manifest.data)
     if found and not (found.failed and takes_jobs):

@@ -10,6 +10,7 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
+from hedgerow.common.text import plural
 from hedgerow.doctor.findings import Finding
 from hedgerow.doctor.trial import PI_TORCH, trial
 
@@ -60,7 +61,7 @@ def _train_a_step() -> Finding:
         return Finding(
             "warning", "torch", f"{text}, but carries CUDA for no GPU; save space with `{PI_TORCH}`"
         )
-    return Finding("ok", "torch", f"{text}, and sees {gpus or 'no'} GPU{'s' * (gpus > 1)}")
+    return Finding("ok", "torch", f"{text}, and sees {plural(gpus, 'GPU') if gpus else 'no GPU'}")
 
 
 def memory() -> Finding:
@@ -85,5 +86,5 @@ def clock() -> Iterator[Finding]:
     if answer == "yes":
         yield Finding("ok", "clock", f"{now}, set from the network")
     elif answer == "no":
-        cure = "run `sudo timedatectl set-ntp true`"
-        yield Finding("warning", "clock", f"{now}, not set from the network; {cure}")
+        advice = "run `sudo timedatectl set-ntp true`"
+        yield Finding("warning", "clock", f"{now}, not set from the network; {advice}")

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 from hedgerow.common import addresses, seeds
 from hedgerow.common.errors import HedgerowError
 from hedgerow.common.names import SERVER, node_name
+from hedgerow.common.platforms import CAN_FORK
 from hedgerow.experiments.parallel_grid import ParallelGrid
 from hedgerow.experiments.peers import PeerProcesses
 from hedgerow.experiments.processes import Processes
@@ -112,11 +113,7 @@ def _can_fork(factory: Factory) -> bool:
     if not isinstance(factory, ClientFactory) or factory.has_users_clients:
         return False
     may_run_users_attacks = bool(scenario.extensions and scenario.attackers)
-    return (
-        sys.platform == "linux"
-        and (scenario.device, scenario.threads) == ("cpu", 1)
-        and not may_run_users_attacks
-    )
+    return CAN_FORK and (scenario.device, scenario.threads) == ("cpu", 1) and not may_run_users_attacks
 
 
 @contextmanager

@@ -32,13 +32,13 @@ class PeerProcesses:
         self._present = self._names
 
     def run(self, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
-        """Play the rounds that `directory` lacks, and return its summary."""
+        """Run the rounds that `directory` lacks, and return its summary."""
         folders = {name: directory.path / PEERS / name for name in self._names}
         with ExitStack() as stack:
             ports = [stack.enter_context(reserve_port()).getsockname()[1] for _ in self._names]
             if not IS_LINUX:  # where a peer cannot bind a port that is still reserved
                 stack.close()
-            lines = stack.enter_context(closing(self._play(directory, folders, self._for_peers(ports))))
+            lines = stack.enter_context(closing(self._run_peers(directory, folders, self._for_peers(ports))))
             record_rounds(directory, lines, dict, observers)
         first = representative(
             [read_run(folder) for folder in folders.values() if (folder / ROUNDS).exists()]
@@ -57,7 +57,7 @@ class PeerProcesses:
     def present(self) -> list[int]:
         return list(map(node_index, self._present))
 
-    def _play(
+    def _run_peers(
         self, directory: RunDirectory, folders: dict[str, Path], scenario: Scenario
     ) -> Generator[Line, None, None]:
         """The peers start with the first line, so that the summary tells of a stop during their start too."""
@@ -86,23 +86,24 @@ class PeerProcesses:
         )
 
     def _lines(self, folders: dict[str, Path], processes: Processes) -> Iterator[Line]:
-        """Each round, once every peer that is alive has played it. One that stays silent is left behind."""
+        """Each round, once every live peer has completed it. One that stays silent is left behind."""
         network, records = self._scenario.network, {name: _Record(folder) for name, folder in folders.items()}
         silent: set[str] = set()
         for number in range(1, self._scenario.rounds + 1):
-            played = None
+            majority_at = None
             while True:
                 self._present = [name for name in self._names if not processes.has_ended(name)]
                 views = {name: view for name, record in records.items() if (view := record.line(number))}
                 silent -= views.keys()
                 if not (awaited := set(self._present) - views.keys() - silent):
                     break
-                played = played or (time.monotonic() if 2 * len(views) > len(self._present) else None)
-                if played and time.monotonic() > played + 2 * network.deadline + network.gather:
+                if majority_at is None and 2 * len(views) > len(self._present):
+                    majority_at = time.monotonic()
+                if majority_at and time.monotonic() > majority_at + 2 * network.deadline + network.gather:
                     silent |= awaited
                 time.sleep(POLL_SECONDS * len(self._names))
             if not views:
-                raise HedgerowError(f"no peer is left to play round {number}; --resume goes on from there")
+                raise HedgerowError(f"no peer is left to run round {number}; --resume goes on from there")
             if number == self._scenario.rounds:
                 while not all(map(processes.has_ended, views)):
                     time.sleep(POLL_SECONDS * len(self._names))

@@ -11,6 +11,7 @@ from typing import Any, Self
 from hedgerow.common.errors import HedgerowError, SettingError
 from hedgerow.common.files import write_atomically
 from hedgerow.common.names import OPERATOR, node_index
+from hedgerow.common.text import plural
 from hedgerow.federation.kit import AUTHORITY, Kit
 from hedgerow.jobs.code import weights_of
 from hedgerow.jobs.queue import LARGEST_SUBMISSION, Submission
@@ -145,9 +146,7 @@ def _check_size(size: int) -> None:
 
 def _news(entry: Mapping[str, Any]) -> str:
     if entry["status"] == "queued":
-        return (
-            f"waiting for {entry['ahead']} earlier job{'s' * (entry['ahead'] != 1)}" if entry["ahead"] else ""
-        )
+        return f"waiting for {plural(entry['ahead'], 'earlier job')}" if entry["ahead"] else ""
     if entry["waiting"]:
         return f"waiting: {entry['waiting']}"
     return f"run {entry['run']} of {entry['runs']}" if entry["runs"] > 1 and "run" in entry else ""

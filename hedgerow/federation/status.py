@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hedgerow.common.text import plural
+
 
 def device_figures(node: Mapping[str, Any]) -> str:
     """What the node's device last reported of itself."""
@@ -23,6 +25,6 @@ def notes_on(node: Mapping[str, Any]) -> list[str]:
         fate = {"accepted": "discounted in", "apart": "set apart in"}.get(verdict["kind"], "left out of")
         notes.append(f"{fate} round {node['last-round']}: {verdict['detail']}")
     if age := node.get("age"):
-        was = f"its update in round {node['last-round']} was {age} round{'s' * (age > 1)} old"
+        was = f"its update in round {node['last-round']} was {plural(age, 'round')} old"
         notes.append(f"{was}; {node['late-updates']} came late in this run" if node["late-updates"] else was)
     return notes

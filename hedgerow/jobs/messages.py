@@ -6,6 +6,7 @@ from importlib.metadata import version
 import numpy as np
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 
+from hedgerow.common.text import printable
 from hedgerow.jobs.signing import Job
 from hedgerow.network.arrays import pack, view
 
@@ -33,7 +34,7 @@ def answer(message: Message, declined: str | None, device: Mapping[str, float]) 
 
 
 def answered(reply: Message) -> tuple[str | None, str | None]:
-    """Why the node declined, if it did, and its version. Both are its own words, so they are cut short."""
+    """Why the node declined, if it did, and its version. The node wrote both, so they are cut short."""
     said = reply.content.config_records.get("answer") if reply.has_content() else None
     if said is None:
         return _printable(reply.error.reason if reply.has_error() else "it did not answer", 400), None
@@ -42,4 +43,4 @@ def answered(reply: Message) -> tuple[str | None, str | None]:
 
 
 def _printable(text: object, length: int) -> str:
-    return "".join(filter(str.isprintable, str(text)[:length])) or "?"
+    return printable(text, length) or "?"

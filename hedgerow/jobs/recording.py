@@ -1,4 +1,4 @@
-"""Recording a job as a server or a peer plays it: its rounds, its checkpoints and its final model."""
+"""Recording a job as a server or a peer runs it: its rounds, its checkpoints and its final model."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -30,13 +30,13 @@ def record_rounds(
     """Append `lines` as they come, and checkpoint the `state` after them when it is due, or `always`.
 
     A run that diverged or trained nothing ends in an error. Its last round is then not checkpointed, so that
-    resuming plays the failed rounds again.
+    resuming repeats the failed rounds.
     """
     first, last = directory.round + 1, directory.scenario.rounds
     for line in () if directory.stops_early else lines:
         record_round(directory, line, state, observers)
         if directory.stops_early and not line["skipped"]:
-            log.info("stopping early at round %d: the score has ceased to improve", last := line["round"])
+            log.info("stopping early at round %d: the score has stopped improving", last := line["round"])
             break
         if line["round"] < last and not line["skipped"]:
             directory.save(state, now=always)
@@ -63,7 +63,7 @@ def conclude(
     **extras: Any,
 ) -> dict[str, Any]:
     """Save the final model, with those of the nodes that have their `own`, and return the run's summary."""
-    # A resumed run may have had no round left to play.
+    # A resumed run may have had no round left to run.
     directory.rescore(evaluator.score(unpack(model)) if evaluator and not evaluator.details else {})
     directory.check_result()
     directory.save_model(named(model))

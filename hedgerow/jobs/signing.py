@@ -58,7 +58,7 @@ class Job(Document):
 
     def for_node(self, name: str) -> Self:
         """What the node `name` may see of it."""
-        audience = self._audience(name)
+        audience = self.audience(name)
         needed = JobPart.decode(self.parts[audience]).code
         kept = {
             "parts": {audience: self.parts[audience]},
@@ -70,11 +70,11 @@ class Job(Document):
 
     def part(self, name: str) -> JobPart:
         """The part for the machine `name`, with nothing verified."""
-        return JobPart.decode(self.parts[self._audience(name)])
+        return JobPart.decode(self.parts[self.audience(name)])
 
     def verified(self, name: str, authority: x509.Certificate) -> JobPart:
         """The part for the machine `name`, if the operator of `authority` signed it and its files for it."""
-        audience = self._audience(name)
+        audience = self.audience(name)
         if not self.certificate or audience not in self.signatures:
             raise HedgerowError("the job is not signed")
         try:
@@ -97,7 +97,8 @@ class Job(Document):
             raise HedgerowError("the job's starting weights were altered after it was signed")
         return part
 
-    def _audience(self, name: str) -> str:
+    def audience(self, name: str) -> str:
+        """The key of the part for the machine `name`."""
         if (audience := name if name in self.parts or name == SERVER else NODES) not in self.parts:
             raise HedgerowError(f"the job has no part for {name}")
         return audience

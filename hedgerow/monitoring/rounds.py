@@ -26,7 +26,7 @@ class RoundMetrics(Collector):
     ) -> None:
         self._roster = roster
         self._lock = Lock()
-        self._played = self._skipped = 0
+        self._completed = self._skipped = 0
         self._phases: Counter[str] = Counter()
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._bytes: Counter[str] = Counter()
@@ -36,10 +36,10 @@ class RoundMetrics(Collector):
         self.begin(scores, 0, time.time())
         registry.register(self)
 
-    def begin(self, scores: LatestScores, played: int, progressed: float) -> None:
-        """Follow a run with these `scores`, which has `played` rounds and last `progressed` then."""
+    def begin(self, scores: LatestScores, completed: int, progressed: float) -> None:
+        """Follow a run with these `scores`, which has `completed` rounds and last `progressed` then."""
         with self._lock:
-            self._round, self._progressed = played, progressed
+            self._round, self._progressed = completed, progressed
             self._scores, self._pace = scores, Pace()
             self._weights: dict[str, float] = {}
             self._ages: dict[str, int] = {}
@@ -52,7 +52,7 @@ class RoundMetrics(Collector):
         """Take in a round's line of the record."""
         with self._lock:
             self._round = line["round"]
-            self._played += 1
+            self._completed += 1
             if line["skipped"]:
                 self._skipped += 1
             else:
@@ -65,11 +65,11 @@ class RoundMetrics(Collector):
             for direction in DIRECTIONS:
                 self._bytes[direction] += line.get(f"bytes-{direction}", 0)
             for name in {*line["weights"], *line["reasons"]}.intersection(self._roster()):
-                self._judge(name, line)
+                self._count_verdict(name, line)
             self._late.update(set(line.get("late", ())).intersection(self._roster()))
             self._absences.update(name for name in line.get("busy", ()) if self._absences[name])
 
-    def _judge(self, name: str, line: Line) -> None:
+    def _count_verdict(self, name: str, line: Line) -> None:
         kind = line["reasons"].get(name, {}).get("kind")
         self._asked[name] += 1
         self._weights[name] = line["weights"].get(name, 0)
@@ -91,8 +91,8 @@ class RoundMetrics(Collector):
             return [*self._of_run(), *self._of_nodes(self._roster())]
 
     def _of_run(self) -> Iterator[Metric]:
-        yield gauge("round", "The last round played.", self._round)
-        yield counter("played_rounds", "Rounds played since this process started.", self._played)
+        yield gauge("round", "The last round completed.", self._round)
+        yield counter("played_rounds", "Rounds completed since this process started.", self._completed)
         yield counter("skipped_rounds", "Rounds that left the model as it was.", self._skipped)
         yield gauge(
             "progress_timestamp_seconds", "When the model last changed, or else the start.", self._progressed

@@ -43,7 +43,7 @@ class LatestScores:
         headline = {labels: scores[main.name]} if main.name in scores else None
         yield gauge("main_score", "The task's first score.", headline, "score", "better", "run")
         yield gauge("train_score", "The medians of what training last reported.", self._training, "score")
-        yield gauge("train_loss", "The median training loss of the trusted nodes.", self._train_loss)
+        yield gauge("train_loss", "The median training loss of the accepted nodes.", self._train_loss)
         for name, metric in OWN_METRICS.items():
             yield gauge(metric, f"The model's {name} when it was last scored.", scores.get(name))
 

@@ -7,6 +7,7 @@ from http.client import HTTPException
 
 from hedgerow.common import addresses
 from hedgerow.common.errors import HedgerowError
+from hedgerow.common.text import printable
 from hedgerow.network.certificates import Credentials
 from hedgerow.network.proxy import LOGIN_VARIABLE, tunnel
 
@@ -16,7 +17,7 @@ _NOT_YET_VALID, _EXPIRED, _WRONG_NAME, _WRONG_IP = 9, 10, 62, 64  # OpenSSL's X5
 
 
 class UnreachableError(HedgerowError):
-    """Nothing suitable answers at an address, which waiting may mend."""
+    """Nothing suitable answers at an address, though it may later."""
 
 
 def check_connection(
@@ -61,7 +62,7 @@ def _tunnel(proxy: str, address: str) -> socket.socket:
     try:
         return tunnel(proxy, address, SECONDS)
     except (OSError, HTTPException) as error:
-        cause = "".join(filter(str.isprintable, str(error)[:200]))
+        cause = printable(error)
         raise UnreachableError(
             f"the proxy at {proxy} does not connect to {address} ({cause}); check network.proxy, that the"
             f" proxy allows that port, and, if it needs a login, {LOGIN_VARIABLE}"

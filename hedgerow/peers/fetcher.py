@@ -11,6 +11,7 @@ from threading import Thread
 
 from flwr.app import RecordDict
 
+from hedgerow.common.text import printable
 from hedgerow.network.compression.patches import Arrays
 from hedgerow.network.wire import WireError
 from hedgerow.peers.compression import PeerModels
@@ -57,8 +58,8 @@ class Fetcher:
     """Asks other peers, each on a thread. One that misses a deadline is not waited for until it has answered.
 
     The time that a peer spends waiting for a third extends its deadline. Otherwise one frozen peer would
-    make its neighbours late, and they theirs. There is only its word for that, so what it runs over comes
-    out of a credit that is slow to refill.
+    make its neighbours late, and they theirs. That time is its own claim, so any overrun is charged to
+    a credit that refills slowly.
     """
 
     def __init__(self, transport: Transport, models: PeerModels | None = None) -> None:
@@ -155,7 +156,7 @@ class Fetcher:
             if question.is_relayed and Blocked.is_in(content):
                 if not (blocked := Blocked.of(content)).is_full or asked - heard > deadline:
                     self._dead_ends.add(tuple(route[-blocked.hops - 2 :]))
-                    return Rejection("absent", "".join(filter(str.isprintable, blocked.reason)))
+                    return Rejection("absent", printable(blocked.reason))
             elif isinstance(status := self._status(question, content), Rejection):
                 return status
             elif status.round >= request.round:

@@ -31,12 +31,12 @@ class LocalPeers:
         self._description = factory.task.description()
 
     def run(self, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
-        """Play the rounds that `directory` lacks, and return its summary."""
+        """Run the rounds that `directory` lacks, and return its summary."""
         directory.describe(self._description)
         if state := directory.take_checkpoint():
             for node, peer in self.peers.items():
                 peer.restore(part(state, node_name(node)))
-        lines = map(self._play, range(directory.round + 1, self.scenario.rounds + 1))
+        lines = map(self._run_round, range(directory.round + 1, self.scenario.rounds + 1))
         record_rounds(directory, lines, self._state, observers)
         for node, peer in self.peers.items():
             write_tensors(directory.path / PEERS / node_name(node) / MODEL, named(peer.model))
@@ -46,7 +46,7 @@ class LocalPeers:
     def present(self) -> list[int]:
         return self._graph.members
 
-    def _play(self, number: int) -> Line:
+    def _run_round(self, number: int) -> Line:
         published: dict[Stage, dict[int, PublishedModel]] = {"settled": {}}
         published["trained"] = {node: peer.train(number) for node, peer in self.peers.items()}
         # A follower looks only to those before it in the succession, and a trainer to aggregators.

@@ -11,20 +11,19 @@ from contextlib import suppress
 from itertools import count
 
 from hedgerow.common.errors import HedgerowError
-from hedgerow.common.names import node_name
+from hedgerow.common.names import node_name, node_names
 from hedgerow.peers.fetcher import POLL_SECONDS, Fetcher
 from hedgerow.peers.protocol import Finishers, ProtocolError
 from hedgerow.peers.store import KEPT_ROUNDS, PublishedModel
 from hedgerow.peers.transport import Transport
 from hedgerow.strategies.screening import Rejection
-from hedgerow.topology.graph import listed
 
 log = logging.getLogger(__name__)
 
 CALL_SECONDS, FIRST_REMINDER, REMINDER_SECONDS, LONGEST_PAUSE = 2.0, 3.0, 30.0, 2.0
 
 WITNESSES = 8
-"""The fewest peers whose word is taken on which round it is, where the federation has so many."""
+"""The fewest peers that are asked which round it is, where the federation has so many."""
 
 
 class Membership:
@@ -42,12 +41,12 @@ class Membership:
         """Wait for `quorum` of `sources`, then a while for all `partners`, unless the run is under way."""
         self.wait_for(sources, quorum)
         limit, store = time.monotonic() + self._network.gather, self._transport.store
-        for there, is_news in self._roll({*partners, *self._witnesses()}):
+        for there, is_news in self._poll({*partners, *self._witnesses()}):
             if not (missing := sorted(set(partners) - there)):
                 return
             is_under_way = self._reached(there) > store.completed + KEPT_ROUNDS
             if is_under_way or (time.monotonic() >= limit and not is_news):
-                log.warning("starting without %s; they may join later", listed(missing))
+                log.warning("starting without %s; they may join later", node_names(missing))
                 return
 
     def wait_for(
@@ -60,14 +59,14 @@ class Membership:
         fetcher, patience, started = self._fetcher, self._network.patience, time.monotonic()
         fetcher.answered.clear()
         reminder = started + FIRST_REMINDER
-        for answered, _ in self._roll(nodes):
+        for answered, _ in self._poll(nodes):
             there = {node for node in answered if late or not fetcher.is_late(node)}
             left = (started if since is None else since) + patience - time.monotonic()
             if len(there) >= needed and (since is None or left > 0):
                 return
             missing = sorted(set(nodes) - there) or nodes
             lack = why or f"{len(there)} of the {needed} peers needed are available"
-            lack += f"; missing: {listed(missing)}{self._causes(missing)}"
+            lack += f"; missing: {node_names(missing)}{self._causes(missing)}"
             if left <= 0:
                 raise HedgerowError(f"gave up after waiting {patience:g} s: {lack}")
             if time.monotonic() > reminder:
@@ -90,7 +89,7 @@ class Membership:
     def reached(self) -> int:
         """The last round that most of the nearest peers, and at least two, say they have settled."""
         self._fetcher.answered.clear()
-        return self._reached(next(there for there, is_news in self._roll(self._witnesses()) if not is_news))
+        return self._reached(next(there for there, is_news in self._poll(self._witnesses()) if not is_news))
 
     def finish(self, last: int) -> list[int]:
         """Stay until no one needs this peer's models or relaying. Return the learners that it ends without.
@@ -120,8 +119,8 @@ class Membership:
                 break
         return sorted(wanted - known)
 
-    def _roll(self, nodes: Collection[int]) -> Iterator[tuple[set[int], bool]]:
-        """Again and again, those of `nodes` that have answered, and whether asking on may find more at once.
+    def _poll(self, nodes: Collection[int]) -> Iterator[tuple[set[int], bool]]:
+        """Repeatedly, those of `nodes` that have answered, and whether asking on may find more at once.
 
         The nearest are asked first, and then twice as many at a time. None is asked by way of one that has
         failed to answer, so a wait costs little.

@@ -98,7 +98,7 @@ class Blocked(MessagePart):
 
 
 class Finishers(MessagePart):
-    """The peers that the sender knows to have played their last round."""
+    """The peers that the sender knows to have completed their last round."""
 
     nodes: list[int]
 

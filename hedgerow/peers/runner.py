@@ -1,4 +1,4 @@
-"""A peer on its own machine: it plays its rounds in step with its neighbours, and keeps its own record."""
+"""A peer on its own machine: it runs its rounds in step with its neighbours, and keeps its own record."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from flwr.app import RecordDict
 from prometheus_client import CollectorRegistry
 
 from hedgerow.common.errors import SettingError
-from hedgerow.common.names import node_name
+from hedgerow.common.names import node_name, node_names
 from hedgerow.federation import Kit
 from hedgerow.jobs.clients import ClientFactory
 from hedgerow.jobs.recording import Observer, conclude, record_rounds
@@ -33,7 +33,6 @@ from hedgerow.strategies import RoundOutcome
 from hedgerow.strategies.replies import Answer
 from hedgerow.strategies.screening import Rejection
 from hedgerow.tasks.compute import prepare_torch
-from hedgerow.topology.graph import listed
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ def run_peer(
     factory: ClientFactory | None = None,
     default_metrics: str | None = NODE_METRICS,
 ) -> dict[str, Any]:
-    """Be the peer of `kit`, going on with whatever run `out` holds, and return its summary."""
+    """Run the peer of `kit`, going on with whatever run `out` holds, and return its summary."""
     scenario, node, name = kit.scenario, kit.node, kit.credentials.name
     kit.credentials.check()
     if node not in scenario.graph.members:
@@ -83,12 +82,12 @@ def run_peer(
                 return directory.summarise("finished")
             if not runner.missing:
                 return conclude(directory, peer.model, peer.evaluator)
-            log.warning("the run ended split: %s finished without %s", name, listed(runner.missing))
+            log.warning("the run ended split: %s finished without %s", name, node_names(runner.missing))
             return conclude(directory, peer.model, peer.evaluator, split=list(map(node_name, runner.missing)))
 
 
 class Runner:
-    """Plays a peer's rounds on a network. Without a `peer` it is a proxy, which only follows the others'."""
+    """Runs a peer's rounds on a network. Without a `peer` it is a proxy, which only follows the others'."""
 
     def __init__(self, scenario: Scenario, transport: Transport, peer: Peer | None) -> None:
         graph, node = scenario.graph, transport.node
@@ -118,14 +117,14 @@ class Runner:
         return sorted(graph.upstream(node, gone).intersection(self.sources))
 
     def lines(self, completed: int) -> Iterator[Line]:
-        """Play the rounds after `completed`, and yield a line for each."""
+        """Run the rounds after `completed`, and yield a line for each."""
         last, name = self._scenario.rounds, node_name(self._transport.node)
         self._stand_at(completed)
         if completed < last:
             self._assemble(completed + 1)
         while (number := self._store.completed + 1) <= last:
             self._heard_from.clear()
-            view = self._play(self._peer, number) if self._peer else self._watch(number)
+            view = self._run_round(self._peer, number) if self._peer else self._watch(number)
             if number == last:
                 self.missing = self._membership.finish(last)
             view["links"] = self._transport.take_links()
@@ -159,7 +158,7 @@ class Runner:
             needed, partners = min(needed, WITNESSES // 2), [leader]
         self._membership.assemble(self.sources, needed, {*partners, *graph.neighbours(node)})
 
-    def _play(self, peer: Peer, number: int) -> Line:
+    def _run_round(self, peer: Peer, number: int) -> Line:
         trained = peer.train(number)
         if number > KEPT_ROUNDS:  # posting this round takes down an earlier one
             list(self._fetcher.fetch(self._stragglers, "done", number - KEPT_ROUNDS, self._deadline))

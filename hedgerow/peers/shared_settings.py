@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
 
+from hedgerow.common.text import printable
 from hedgerow.peers.protocol import MessagePart
 from hedgerow.record.resuming import fixed
 from hedgerow.scenario import Scenario
@@ -47,8 +48,7 @@ class SharedSettings(MessagePart):
         for key in here | there:
             ours, theirs = here.get(key, "not set"), there.get(key, "not set")
             if ours and theirs and ours != theirs:
-                text = f"{key[:LONGEST]} is {theirs[:LONGEST]} there and {ours} here"
-                yield "".join(filter(str.isprintable, text))
+                yield f"{printable(key, LONGEST)} is {printable(theirs, LONGEST)} there and {ours} here"
 
 
 def _brief(text: str) -> str:

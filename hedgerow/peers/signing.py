@@ -12,11 +12,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 from flwr.app import ArrayRecord, RecordDict
 
 from hedgerow.common.errors import HedgerowError
-from hedgerow.common.names import node_name
+from hedgerow.common.names import node_name, node_names
 from hedgerow.network.certificates import Credentials
 from hedgerow.network.roster import Roster
 from hedgerow.peers.protocol import ProtocolError, Question, Signature
-from hedgerow.topology.graph import listed
 from hedgerow.topology.settings import MAX_PEERS
 
 _SCHEME = ec.ECDSA(utils.Prehashed(hashes.SHA256()))
@@ -26,9 +25,9 @@ class Signer:
     """Signs with the key in `credentials`, and believes the certificates of its authority on `roster`."""
 
     def __init__(self, credentials: Credentials, roster: Roster) -> None:
-        self._key: Any = serialization.load_pem_private_key(credentials.key_file.read_bytes(), None)
+        self._key = credentials.key
         self._certificate = credentials.certificate.public_bytes(serialization.Encoding.DER)
-        self._authority = x509.load_pem_x509_certificate(credentials.authority_file.read_bytes())
+        self._authority = credentials.authority
         self._roster = roster
 
     def enrolled(self) -> set[int]:
@@ -43,7 +42,7 @@ class Signer:
     def verify(self, question: Question, answer: RecordDict) -> None:
         """Raise a `ProtocolError` unless the peer that was asked gave just this answer to this question."""
         if not self._is_signed(answer, question.route[0], _digest(question, answer)):
-            relays = listed(question.route[1:-1])
+            relays = node_names(question.route[1:-1])
             raise ProtocolError(f"what came by way of {relays} does not bear its valid signature")
 
     def proof(self, neighbour: int) -> RecordDict:

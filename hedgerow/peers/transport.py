@@ -150,7 +150,7 @@ class Transport:
         )
 
     def _dial(self, neighbour: int) -> None:
-        """Whatever is wrong with a neighbour may be mended, and one that has finished may be given rounds."""
+        """Whatever is wrong with a neighbour may be fixed, and one that has finished may be given rounds."""
         while not self.is_closed:
             try:
                 self._uplinks[neighbour].run()

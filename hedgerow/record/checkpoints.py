@@ -67,7 +67,7 @@ class KeptCheckpoints:
             self._prune()
 
     def forget_after(self, number: int) -> None:
-        """Delete those of rounds that are to be played again."""
+        """Delete those of rounds that are to be repeated."""
         for later, file in kept_in(self._run).items():
             if later > number:
                 file.unlink()

@@ -45,7 +45,7 @@ from hedgerow.tasks.description import Description
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SHARE = 0.05
-"""Checkpoints take at most this share of a run's time. The rounds since the last one are played again."""
+"""Checkpoints take at most this share of a run's time. The rounds since the last one are repeated."""
 
 
 class RunDirectory:
@@ -57,7 +57,7 @@ class RunDirectory:
         self.scenario = scenario
         self._checkpoint, self._origin = read_state(path / CHECKPOINT)
         self.round = int(self._checkpoint.pop("round", 0))
-        """The last round played."""
+        """The last round completed."""
         self._tally = Tally(scenario.scores)
         self._kept = KeptCheckpoints(path, scenario.rollback_megabytes)
         self._status = "running"
@@ -151,7 +151,7 @@ class RunDirectory:
             raise HedgerowError(f"nothing was trained: every round in {self.path / ROUNDS} was skipped")
 
     def rescore(self, scores: Mapping[str, float]) -> None:
-        """Take `scores` as the final model's, if its round was not scored when it was played."""
+        """Take `scores` as the final model's, if its round was not scored at the time."""
         if self._tally.scored_round < self.round:
             self._tally.rescore(recordable(scores))
 

@@ -16,13 +16,13 @@ from hedgerow.common.names import node_name
 PRESENCE = "presence.json"
 POLL_SECONDS = 0.5
 
-State = Literal["away", "late", "loading", "declined", "quarantined"]
+AbsenceKind = Literal["away", "late", "loading", "declined", "quarantined"]
 """Why a node takes no part. A late one missed a deadline, and is still busy; one that is loading has yet to
 answer the offer of the job."""
 
 
 class Absence(BaseModel, defer_build=True):
-    state: State
+    state: AbsenceKind
     since: float
     """In seconds of the Unix epoch."""
     reason: str = ""
@@ -50,7 +50,7 @@ def read_presence(path: Path) -> Presence | None:
 
 @contextmanager
 def recording_presence(
-    path: Path, states: Callable[[], Mapping[int, tuple[State, str] | None]], quorum: Callable[[], int]
+    path: Path, states: Callable[[], Mapping[int, tuple[AbsenceKind, str] | None]], quorum: Callable[[], int]
 ) -> Iterator[None]:
     """Keep the presence in the run directory `path` up to date, in the middle of a round too.
 
@@ -58,7 +58,7 @@ def recording_presence(
     """
     over = Event()
 
-    def absence(state: State, reason: str, before: Absence | None) -> Absence:
+    def absence(state: AbsenceKind, reason: str, before: Absence | None) -> Absence:
         since = before.since if before and before.state == state else time.time()
         return Absence(state=state, since=since, reason=reason)
 

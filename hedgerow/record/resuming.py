@@ -61,7 +61,7 @@ def finished_already(
     stopped = same_score and scenario.evaluation.is_out_of_patience(
         summary["rounds"], summary.get("best-round")
     )
-    # An app plays as many rounds as it likes, so what counts is how many it was asked for.
+    # An app runs as many rounds as it likes, so what counts is how many it was asked for.
     asked = (scenarios.read(path / SCENARIO) if scenario.app else summary)["rounds"]
     if asked != scenario.rounds and not stopped:
         if not summary.get("resumable", True):

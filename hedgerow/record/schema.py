@@ -15,9 +15,9 @@ from pydantic import (
 from hedgerow.common.options import kebab
 from hedgerow.record.scores import Values, values_in
 
-NodeName = Annotated[str, Field(pattern=r"^node-(0|[1-9][0-9]{0,8})$")]
+NodeKey = Annotated[str, Field(pattern=r"^node-(0|[1-9][0-9]{0,8})$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-Reasons = dict[NodeName, Annotated[dict[Literal["kind", "detail"], str], Field(min_length=2)]]
+Reasons = dict[NodeKey, Annotated[dict[Literal["kind", "detail"], str], Field(min_length=2)]]
 LinkCounts = dict[Literal["bytes-sent", "bytes-received", "messages-sent", "messages-received"], Count]
 
 
@@ -37,7 +37,7 @@ class StoredShape(BaseModel):
 
 class _Scores(StoredShape):
     metrics: Values = {}
-    sites: dict[NodeName, Values] = {}
+    sites: dict[NodeKey, Values] = {}
     evaluation_errors: Reasons = {}
 
     @model_validator(mode="before")
@@ -49,24 +49,24 @@ class _Scores(StoredShape):
         return table
 
 
-class _Round(_Scores):
+class _StoredRound(_Scores):
     round: PositiveInt
     seconds: float
     phases: dict[str, float]
     train_loss: float | None = None
     train_metrics: Values = {}
     skipped: str | None
-    rejected: list[NodeName]
-    apart: list[NodeName] = []
+    rejected: list[NodeKey]
+    apart: list[NodeKey] = []
     reasons: Reasons
-    discounts: dict[NodeName, str] = {}
-    late: list[NodeName] = []
-    ages: dict[NodeName, Count] = {}
-    busy: list[NodeName] = []
-    weights: dict[NodeName, float]
-    attackers: list[NodeName]
+    discounts: dict[NodeKey, str] = {}
+    late: list[NodeKey] = []
+    ages: dict[NodeKey, Count] = {}
+    busy: list[NodeKey] = []
+    weights: dict[NodeKey, float]
+    attackers: list[NodeKey]
     detection: dict[Literal["caught", "missed", "wronged", "cleared", "missed-apart", "cleared-apart"], Count]
-    leader: NodeName = "node-0"
+    leader: NodeKey = "node-0"
 
     def model_post_init(self, _: Any) -> None:
         if not self.reasons.keys() >= set(self.rejected):
@@ -77,18 +77,18 @@ class _Round(_Scores):
             raise ValueError("a late update has no age")
 
 
-class _View(_Round):
+class _View(_StoredRound):
     honest: bool
-    links: dict[NodeName, Annotated[LinkCounts, Field(min_length=4)]]
-    distances: dict[NodeName, float]
+    links: dict[NodeKey, Annotated[LinkCounts, Field(min_length=4)]]
+    distances: dict[NodeKey, float]
 
 
-class LineShape(_Round):
+class LineShape(_StoredRound):
     """A line of rounds.jsonl."""
 
     bytes_sent: Count = 0
     bytes_received: Count = 0
-    peers: dict[NodeName, _View] = {}
+    peers: dict[NodeKey, _View] = {}
 
 
 class _Peer(StoredShape):
@@ -120,7 +120,7 @@ class _Description(StoredShape):
 
 class _Graph(StoredShape):
     nodes: list[Annotated[dict[Literal["name", "role"], str], Field(min_length=2)]] = Field(min_length=1)
-    links: list[Annotated[list[NodeName], Field(min_length=2, max_length=2)]]
+    links: list[Annotated[list[NodeKey], Field(min_length=2, max_length=2)]]
 
     def model_post_init(self, _: Any) -> None:
         if not {node["name"] for node in self.nodes}.issuperset(name for link in self.links for name in link):
@@ -138,18 +138,18 @@ class SummaryShape(_Scores):
     seconds: NonNegativeFloat
     scores: dict[str, _Description] = Field({}, min_length=1)
     best: Values
-    attackers: dict[NodeName, str]
-    rejections: dict[NodeName, Count]
-    apart: dict[NodeName, _Repeated] = {}
-    discounts: dict[NodeName, _Repeated] = {}
-    late: dict[NodeName, _Late] = {}
-    own_models: dict[NodeName, Values] = {}
+    attackers: dict[NodeKey, str]
+    rejections: dict[NodeKey, Count]
+    apart: dict[NodeKey, _Repeated] = {}
+    discounts: dict[NodeKey, _Repeated] = {}
+    late: dict[NodeKey, _Late] = {}
+    own_models: dict[NodeKey, Values] = {}
     detection: dict[str, float]
     backdoor: _Backdoor | None = None
-    split: list[NodeName] = []
+    split: list[NodeKey] = []
     classes: list[str] = []
     confusion: list[list[Count]] = Field([], min_length=1)
-    peers: dict[NodeName, _Peer] = {}
+    peers: dict[NodeKey, _Peer] = {}
     graph: _Graph | None = None
 
     @model_validator(mode="before")

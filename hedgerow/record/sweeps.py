@@ -122,21 +122,14 @@ def read_outline(path: Path) -> Sweep:
         raise SettingError(f"{path / MANIFEST} is damaged; the sweep's command writes it again") from None
 
 
-def count_pending(sweep: Sweep) -> int:
-    """The cells whose runs have not ended by now, from one listing of the folder."""
-    runs = sweep.path / RUNS
-    names = {path.name for path in runs.iterdir()} if runs.is_dir() else set()
-    return sum(not {cell.path.name, f"{cell.path.name}.json"} <= names for cell in sweep.cells if cell.path)
-
-
 def ending_of(run: Path) -> Path:
     return run.with_suffix(".json")
 
 
-def attempt(play: Callable[[], object]) -> Ending:
-    """How `play`, which plays a cell's run, ends. A model that diverged is a result, and not a failure."""
+def attempt(run: Callable[[], object]) -> Ending:
+    """Call a cell's `run`, and say how it ended. A model that diverged is a result, and not a failure."""
     try:
-        play()
+        run()
     except DivergedError as error:
         return Ending("done", str(error))
     except HedgerowError as error:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from hedgerow.common.errors import SettingError
 from hedgerow.common.names import node_name
+from hedgerow.common.text import plural
 from hedgerow.rules.default import DEFAULT_RULE
 from hedgerow.scenario import drill
 from hedgerow.topology import Topology
@@ -21,7 +22,7 @@ FEWEST_TO_VOTE = 5
 
 
 def default_rule(federation: Topology) -> str:
-    """A node that hears everyone stands where a server does, if there are enough to outvote an attacker."""
+    """Peers that hear everyone get a server's default, if they are enough to outvote an attacker."""
     if not federation.has_peers:
         return DEFAULT_RULE
     from hedgerow.topology.shapes import roles  # numpy is slow to load
@@ -50,7 +51,7 @@ def check_no_server_keys(federation: Federation, training: TrainingSettings, net
 def check_neighbourhoods(graph: Graph, defence: Rule, quorum: int, network: Network) -> None:
     """Refuse a rule or a quorum that some peer has too few neighbours for, and addresses that cannot work."""
     for degree, node in sorted({len(graph.sources[node]): node for node in graph.aggregators[::-1]}.items()):
-        hears = f"{node_name(node)} hears {degree} other{'s' * (degree > 1)}"
+        hears = f"{node_name(node)} hears {plural(degree, 'other')}"
         try:
             defence.check(degree + 1)
         except SettingError as error:

@@ -1,4 +1,4 @@
-"""The coordinator: it plays a scenario's rounds on a Grid, and keeps the run's record and checkpoints."""
+"""The coordinator: it runs a scenario's rounds on a Grid, and keeps the run's record and checkpoints."""
 
 import secrets
 import time
@@ -15,17 +15,12 @@ from hedgerow.common.states import State, Stateful, nest, part
 from hedgerow.jobs.clients import ClientFactory, numbered
 from hedgerow.jobs.evaluator import Evaluator
 from hedgerow.jobs.optimizer import server_optimizer
-from hedgerow.jobs.recording import (
-    Observer,
-    conclude,
-    named,
-    record_rounds,
-    restored,
-)
+from hedgerow.jobs.recording import Observer, conclude, named, record_rounds, restored
 from hedgerow.network.arrays import pack, unpack
 from hedgerow.record import Line, RunDirectory
 from hedgerow.record.lines import has_diverged, line_of
 from hedgerow.server.first_model import first_model
+from hedgerow.server.grid_state import stateful_parts, traffic_of
 from hedgerow.server.quorum import current_policy
 from hedgerow.strategies import RobustStrategy, RoundOutcome, StalledError
 
@@ -55,13 +50,11 @@ class Coordinator:
         self.strategy.aggregator.own.first_buffers = factory.unmeasured
 
     def run(self, grid: Grid, directory: RunDirectory, observers: Iterable[Observer] = ()) -> dict[str, Any]:
-        """Play the rounds that `directory` lacks, and return its summary."""
+        """Run the rounds that `directory` lacks, and return its summary."""
         scenario = self.scenario
         aggregator = self.strategy.aggregator
         aggregator.hook = scenario.drill.hook()
-        candidates = {"strategy": aggregator, "nodes": grid, "coalition": aggregator.hook}
-        candidates["rounding"] = getattr(grid, "rounding", None)
-        keepers = {name: keeper for name, keeper in candidates.items() if isinstance(keeper, Stateful)}
+        keepers = stateful_parts(grid, aggregator)
         # A remote client can take back one round of its momentum, and no more. It also keeps its momentum
         # from run to run, and so must be told which run this is.
         if always := bool(scenario.training.client_momentum) and "nodes" not in keepers:
@@ -83,7 +76,7 @@ class Coordinator:
         return first_model(grid, nodes, enrolled, self.scenario.network.deadline)
 
     def _lines(self, grid: Grid, directory: RunDirectory) -> Iterator[Line]:
-        """Play the rounds that `directory` lacks, and yield each one's line of the record."""
+        """Run the rounds that `directory` lacks, and yield each one's line of the record."""
         numbers = range(directory.round + 1, self.scenario.rounds + 1)
         config, deadline, line = ConfigRecord(self._config), self.scenario.network.deadline, None
         aggregator, training = self.strategy.aggregator, self.scenario.training
@@ -116,11 +109,8 @@ class Coordinator:
         if self._evaluator:
             return self._evaluator.score(unpack(self.arrays)), None
         deadline = self.scenario.network.deadline
-        medians = self.strategy.evaluate(grid, number, self.arrays, ConfigRecord(), deadline)
-        heard = self.strategy.evaluation
-        # If most failed, the few that answered may all be lying.
-        missing = len(heard.rejections) + len(heard.busy)
-        return dict(medians) if medians and len(heard.reports) >= missing else {}, heard
+        self.strategy.evaluate(grid, number, self.arrays, ConfigRecord(), deadline)
+        return self.strategy.evaluation.majority_scores, self.strategy.evaluation
 
     def _state(self, keepers: dict[str, Stateful]) -> State:
         config = {key: np.array(value) for key, value in self._config.items()}
@@ -135,14 +125,3 @@ class Coordinator:
         self._config = {key: value.item() for key, value in part(state, "config").items()}
         for name, keeper in keepers.items():
             keeper.restore(part(state, name))
-
-
-def traffic_of(grid: Grid) -> dict[str, int]:
-    """What has crossed the network since this was last called."""
-    if not hasattr(grid, "take_traffic"):
-        return {}
-    links = grid.take_traffic().values()
-    return {
-        "bytes-sent": sum(link.bytes_sent for link in links),
-        "bytes-received": sum(link.bytes_received for link in links),
-    }

@@ -18,7 +18,7 @@ from hedgerow.network import GrpcGrid
 from hedgerow.network.commands import Service
 from hedgerow.network.grpc_grid import GrpcMailbox
 from hedgerow.network.mailbox import Mailbox
-from hedgerow.record.presence import State
+from hedgerow.record.presence import AbsenceKind
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class CancelledError(KeyboardInterrupt):
 
 @dataclass(frozen=True)
 class JobOffer:
-    """One job's turn on the Grid, or a spell without a job. The job's loop runs on `thread`."""
+    """One job's turn on the Grid, or a period without a job. The job's loop runs on `thread`."""
 
     job: Job | None
     is_cancelled: Callable[[], bool]
@@ -96,13 +96,13 @@ class JobGrid(GrpcGrid):
         """The job's connected nodes that have yet to answer: they are loading their data."""
         return set(self.connected()).intersection(self.roster.nodes()) - self._present().keys()
 
-    def states(self) -> dict[int, tuple[State, str] | None]:
+    def states(self) -> dict[int, tuple[AbsenceKind, str] | None]:
         """Each of the job's nodes, with why it takes no part, if it does not."""
         members, quarantined = self.roster.nodes_and_quarantined()
         connected, responses = self.connections(), self._present()
         ready = set(super().get_node_ids()).difference(self.late())
 
-        def state(node: int) -> tuple[State, str] | None:
+        def state(node: int) -> tuple[AbsenceKind, str] | None:
             if node in quarantined:
                 return "quarantined", ""
             if node not in connected:
@@ -177,10 +177,10 @@ class JobGrid(GrpcGrid):
         """There is no deadline: a node may have a data set to download first."""
         contents, offers = {}, []
         for node in connections:
-            job = offer.job.for_node(node_name(node)) if offer.job and node in members else None
-            audience = job and next(iter(job.parts))  # nodes that share their content share its frames
+            job, name = offer.job if node in members else None, node_name(node)
+            audience = job and job.audience(name)  # nodes that share their content share its frames
             if audience not in contents:
-                contents[audience] = messages.offer(job)
+                contents[audience] = messages.offer(job and job.for_node(name))
             offers.append(Message(contents[audience], node, messages.OFFER))
         try:
             for reply in self.stream(offers):

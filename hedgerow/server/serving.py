@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from hedgerow.common import addresses
 from hedgerow.common.errors import HedgerowError
-from hedgerow.common.names import node_name
+from hedgerow.common.names import node_name, node_names
+from hedgerow.common.text import plural
 from hedgerow.federation import Kit
 from hedgerow.federation.data_description import described_like
 from hedgerow.federation.enrolment import Enrolment
@@ -47,7 +48,7 @@ def listening(kit: Kit, status: StatusTracker | None = None, queue: Queue | None
     bound = [network.listen] if network.listen else addresses.to_bind(network.server, network.names)
     grid = JobGrid(bound, kit, roster, lambda grid: Control(kit, grid, status or StatusTracker(), queue))
     places = " and ".join(f"{address.rpartition(':')[0]}:{grid.port}" for address in bound)
-    log.info("listening on %s for %d nodes", places, len(roster.nodes()))
+    log.info("listening on %s for %s", places, plural(len(roster.nodes()), "node"))
     return grid
 
 
@@ -67,7 +68,7 @@ def serve(kit: Kit, out: Path, observers: Iterable[Observer] = ()) -> dict[str, 
 
 
 def coordinator_for(factory: Factory, secret: str) -> Coordinator | AppCoordinator:
-    """What plays the job of `factory` on the server."""
+    """What runs the job of `factory` on the server."""
     if isinstance(factory, AppFactory):
         return AppCoordinator(factory, secret)
     prepare_torch(factory.scenario.device, factory.scenario.threads)
@@ -112,7 +113,7 @@ class Server:
         observers: Iterable[Observer] = (),
         run: int = 1,
     ) -> dict[str, Any]:
-        """Play the rounds that `directory` lacks of the job on offer, which is that `run` of a sweep."""
+        """Run the rounds that `directory` lacks of the job on offer, which is that `run` of a sweep."""
         scenario, grid = coordinator.scenario, self.grid
         grid.round_to(scenario.network.bits)
         observers = [*observers_for(self._monitor, coordinator), self.status.observe, *observers]
@@ -146,7 +147,7 @@ class Server:
         """After the last round, give nodes that are dialling again the time to hear that it is finished."""
         _wait_while(self._away, min(scenario.network.gather, LAST_RETRY + 1))
         if missing := self._away():
-            log.warning("could not tell %s that the run is finished", _names(missing))
+            log.warning("could not tell %s that the run is finished", node_names(sorted(missing)))
 
     def _gather(self, seconds: float) -> None:
         """Wait a while for the rest, so that a restart changes no round's members.
@@ -161,7 +162,7 @@ class Server:
 
         _wait_while(expected, seconds)
         if missing := set(self.grid.roster.nodes()).difference(self.grid.get_node_ids()):
-            log.warning("starting without %s; they may join later", _names(missing))
+            log.warning("starting without %s; they may join later", node_names(sorted(missing)))
 
     def _away(self) -> set[int]:
         return set(self.grid.roster.nodes()).difference(self.grid.connected())
@@ -171,7 +172,3 @@ def _wait_while(missing: Callable[[], Collection[int]], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while missing() and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
-
-
-def _names(nodes: Collection[int]) -> str:
-    return ", ".join(map(node_name, sorted(nodes)))

@@ -71,7 +71,7 @@ class Aggregator:
 
     @property
     def trusted(self) -> set[int]:
-        """Every node that is vouched for, unless the rule takes nobody's word."""
+        """Every node that is vouched for, if the rule has `trusted`."""
         if not isinstance(self.rule, TrustingRule):
             return set()
         return self.rule.trusted_ids.union(self._trusted, self.vouched)
@@ -238,8 +238,8 @@ class Aggregator:
         """Whose buffers go into the median.
 
         Rules never see buffers, so the few that one picks may all be lying about theirs: everyone votes,
-        unless the rule is one that does without an honest majority. Two outvote no one, so a peer then keeps
-        its own.
+        unless the rule is one that does without an honest majority. A median of two values is not robust, so
+        a peer with fewer than three voters keeps its own buffers.
         """
         voters = admitted
         if self.rule.needs & {"root", "own"}:

@@ -141,7 +141,7 @@ class DefendedGrid(WrappingGrid):
 
 
 class _Relay(RobustStrategy):
-    """Plays a round with another strategy's `requests`, and keeps the replies without their arrays."""
+    """Runs a round with another strategy's `requests`, and keeps the replies without their arrays."""
 
     requests: dict[int, Message]
     kept: dict[int, RecordDict]

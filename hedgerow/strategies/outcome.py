@@ -1,8 +1,11 @@
 """What happened in one round."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from hedgerow.strategies.replies import Lists, Metrics, consensus, list_consensus
+from flwr.app import RecordDict
+
+from hedgerow.strategies.replies import Lists, Metrics, consensus, list_consensus, lists_in, metrics_in
 from hedgerow.strategies.screening import Rejection
 
 
@@ -16,11 +19,11 @@ class RoundOutcome:
     rejections: dict[int, Rejection] = field(default_factory=dict)
     """Everyone who was asked and left out, but for those set apart."""
     apart: dict[int, str] = field(default_factory=dict)
-    """The nodes that were kept out of the aggregate only for being unlike the rest, each with the reason."""
+    """The nodes that were kept out of the aggregate as outliers, without evidence of harm, each with why."""
     discounts: dict[int, str] = field(default_factory=dict)
-    """The nodes that were accepted and count for much less than their due, each with the reason."""
+    """The nodes that were accepted and given much less than their usual weight, each with the reason."""
     vouched: list[int] = field(default_factory=list)
-    """The nodes whose updates were judged with the operator's word for them."""
+    """The nodes with an update that the operator has vouched for."""
     abstained: list[int] = field(default_factory=list)
     """The nodes that had nothing to train on."""
     ages: dict[int, int] = field(default_factory=dict)
@@ -42,6 +45,13 @@ class RoundOutcome:
     seconds: dict[str, float] = field(default_factory=dict)
     """The time that each phase took."""
 
+    def note(self, node: int, answer: RecordDict | Rejection) -> None:
+        """Keep the metrics in a node's `answer`, or the reason that it gave none."""
+        if isinstance(answer, Rejection):
+            self.rejections[node] = answer
+        else:
+            self.reports[node], self.lists[node] = metrics_in(answer), lists_in(answer)
+
     @property
     def trusted(self) -> list[int]:
         """The nodes whose updates were accepted."""
@@ -59,7 +69,7 @@ class RoundOutcome:
 
     @property
     def may_recover(self) -> bool:
-        """Whether the round was skipped for want of nodes that may yet come back, or stop failing."""
+        """Whether the round was skipped for lack of nodes that may yet come back, or stop failing."""
         failed = any(why.kind == "error" for why in self.rejections.values())
         return bool(self.skipped and not self.weights and (self.absent or failed))
 
@@ -71,10 +81,20 @@ class RoundOutcome:
 
     @property
     def metrics(self) -> Metrics:
-        """The `consensus` of the numbers that the trusted nodes reported."""
+        """The `consensus` of the numbers that the accepted nodes reported."""
         return consensus(self.reports.get(node, {}) for node in self.trusted)
 
     @property
     def list_metrics(self) -> Lists:
         """As `metrics`, for those that are lists."""
         return list_consensus(self.lists.get(node, {}) for node in self.trusted)
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        """For a round of evaluation, the `consensus` of every node's numbers and lists."""
+        return {**consensus(self.reports.values()), **list_consensus(self.lists.values())}
+
+    @property
+    def majority_scores(self) -> dict[str, Any]:
+        """The `scores`, or none if most nodes gave none: the few that answered may all be lying."""
+        return self.scores if len(self.reports) >= len(self.rejections) + len(self.busy) else {}

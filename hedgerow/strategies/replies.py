@@ -1,4 +1,4 @@
-"""What to believe of a round's replies, arrays apart: who answered, and the figures that they report."""
+"""Reading a round's replies, except for their arrays: who answered, and the figures that they report."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -8,6 +8,7 @@ from typing import Any
 
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
+from hedgerow.common.text import printable
 from hedgerow.network import flower
 from hedgerow.strategies.screening import Rejection
 
@@ -50,7 +51,7 @@ def _unreached(reply: Message, requests: Collection[Message]) -> int | None:
 
 def rejection_in(reply: Message) -> Rejection:
     """What an error reply counts as."""
-    detail = "".join(filter(str.isprintable, (reply.error.reason or "it failed")[:200]))
+    detail = printable(reply.error.reason or "it failed")
     if reply.error.code == flower.NODE_GONE:
         return Rejection("absent", detail)
     return Rejection("malformed" if reply.error.code == flower.BAD_REPLY else "error", detail)

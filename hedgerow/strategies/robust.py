@@ -21,7 +21,7 @@ from hedgerow.strategies.collecting import Collector
 from hedgerow.strategies.optimizers import SGD, Optimizer
 from hedgerow.strategies.outcome import RoundOutcome
 from hedgerow.strategies.own_models import hand_out
-from hedgerow.strategies.replies import Answer, answers, consensus, list_consensus, lists_in, metrics_in
+from hedgerow.strategies.replies import Answer, answers
 from hedgerow.strategies.reporting import RunReport, VerdictLog, left_out, log, train_metrics
 from hedgerow.strategies.sampling import Sampler, SampleSize, SamplingPolicy
 from hedgerow.strategies.screening import Rejection, Screen
@@ -177,21 +177,17 @@ class RobustStrategy(Strategy):
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         heard = self.evaluation = RoundOutcome(server_round, busy=sorted(self._excused))
         for node, content in answers(replies, self._evaluating, server_round, self._requests):
-            if isinstance(content, Rejection):
-                heard.rejections[node] = content
-            else:
-                heard.reports[node], heard.lists[node] = metrics_in(content), lists_in(content)
+            heard.note(node, content)
         if heard.rejections:
             log.warning("Round %d is not scored by %s", server_round, left_out(heard))
-        figures = consensus(heard.reports.values()) | list_consensus(heard.lists.values())
-        return MetricRecord({**figures}) if figures else None
+        return MetricRecord(scores) if (scores := heard.scores) else None
 
     def train(
         self, grid: Grid, server_round: int, arrays: ArrayRecord, config: ConfigRecord, timeout: float
     ) -> tuple[ArrayRecord, MetricRecord | None]:
         """One round of training: the model after it, and its metrics. `outcome` then holds its verdicts.
 
-        While the round cannot be judged for want of nodes, it waits, and is played again.
+        While the round has too few nodes to be judged, it waits and is retried.
         """
         self._attempt = 0
         try:

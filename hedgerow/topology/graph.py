@@ -1,6 +1,6 @@
 """A federation of peers as a graph: whose models each hears, by which route, and who leads when."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
@@ -9,13 +9,14 @@ import numpy as np
 
 from hedgerow.common import seeds
 from hedgerow.common.errors import SettingError
-from hedgerow.common.names import node_name
+from hedgerow.common.names import node_name, node_names
+from hedgerow.common.text import first_few
 from hedgerow.topology import shapes
 from hedgerow.topology.search import Matrix, search, shortest, steps_of
 from hedgerow.topology.settings import Topology
 
 GOLDEN = (5**0.5 - 1) / 2
-LISTED = 8
+MOST_PARTS = 8
 
 
 class Graph:
@@ -155,18 +156,8 @@ def _refuse_parts(links: Matrix, nodes: list[int], why: str) -> None:
     parts = sorted(map(sorted, nx.strongly_connected_components(graph)))
     raise SettingError(
         f"the graph is disconnected: models cannot travel both ways between its {len(parts)} parts{why}:"
-        f" {_brief(map(listed, parts), '; ')}"
+        f" {first_few(map(node_names, parts), MOST_PARTS, '; ')}"
     )
-
-
-def listed(nodes: Iterable[int]) -> str:
-    """The names of the first few of `nodes`, for a message."""
-    return _brief(map(node_name, nodes), ", ")
-
-
-def _brief(items: Iterable[str], separator: str) -> str:
-    texts = list(items)
-    return separator.join([*texts[:LISTED], f"{len(texts) - LISTED} more"] if texts[LISTED:] else texts)
 
 
 def _rotated(nodes: list[int], steps: int) -> list[int]:

@@ -133,7 +133,7 @@ def test_an_app_whose_replies_are_not_updates_is_told_so_and_runs_undefended(tmp
 
 
 def test_an_app_that_waits_for_more_nodes_than_there_are_does_not_hang(tmp_path, monkeypatch):
-    monkeypatch.setattr("hedgerow.server.app_coordinator.LOCAL_PATIENCE", 0)
+    monkeypatch.setattr("hedgerow.server.recording_grid.LOCAL_PATIENCE", 0)
     monkeypatch.setattr("flwr.serverapp.strategy.strategy_utils.sleep", lambda _: None)
     with pytest.raises(HedgerowError, match="more than the 1 nodes"):
         play(app_in(tmp_path, "with_numpy"), tmp_path / "run", {"federation.nodes": 1})

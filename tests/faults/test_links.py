@@ -1,7 +1,6 @@
 """Links that go quiet, addresses that differ, and machines that vanish without a word."""
 
 import socket
-import time
 
 from tests.commands import free_port
 from tests.faults.namespaces import Lan, needs_namespaces
@@ -19,7 +18,7 @@ def test_slow_training_outlasts_a_nat_and_idle_clients_are_not_dropped_for_pingi
         clients = [cluster.client(0, behind), cluster.client(1, behind), cluster.client(2)]
         cluster.held(0, 1)
         with socket.create_connection(("127.0.0.1", nat.port)):  # a silent link, which the NAT does cut
-            time.sleep(10)
+            eventually(lambda: nat.cuts)
         cluster.release(0, 1)
         for command in (server, *clients):
             output = command.exits(0)

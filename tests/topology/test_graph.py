@@ -133,7 +133,7 @@ def test_weights_for_gossip():
         ({"nodes": 501}, "250,500 pairs"),
         ({"nodes": 1000, "topology": "regular", "degree": 400}, "400,000 pairs"),
         ({"nodes": 600, "topology": "star", "roles": {"node-0": "proxy"}}, "358,202 pairs"),
-        ({"nodes": 1000, "edges": [[0, 1]]}, "999 parts: node-0, node-1; node-2;.*node-8; 991 more$"),
+        ({"nodes": 1000, "edges": [[0, 1]]}, "999 parts: node-0, node-1; node-2;.*node-8 and 991 more$"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_cause(keys, cause):

@@ -69,6 +69,6 @@ def test_own_data_rule_and_attack(examples, tmp_path):
         'data = { name = "sites:load", root = "." }\ndefence = { rule = "shortest", f = 1 }\n'
         'attack = [{ name = "outlier", nodes = 1, knowledge = "omniscient" }]\n'
     )
-    assert "Finished 1 rounds" in Command(
-        ["run", "s.toml", "--out", "run"], tmp_path, tmp_path / "log"
-    ).exits(0)
+    assert "Finished 1 round" in Command(["run", "s.toml", "--out", "run"], tmp_path, tmp_path / "log").exits(
+        0
+    )

@@ -17,7 +17,7 @@ from hedgerow.tasks.settings.values import is_function, refuse_unused
 MOST_PARAMETERS = 10**9
 
 MODELS = ("mlp", "fcn", "cnn", "convnet", "resnet14")
-#: The names of torchvision's classifiers, so that a slip is caught without importing it.
+#: The names of torchvision's classifiers, so that a typo is caught without importing it.
 TORCHVISION = re.compile(
     "alexnet|convnext_(tiny|small|base|large)|densenet(121|161|169|201)|efficientnet_(b[0-7]|v2_[sml])|"
     "googlenet|inception_v3|maxvit_t|mnasnet(0_5|0_75|1_0|1_3)|mobilenet_(v2|v3_small|v3_large)|"

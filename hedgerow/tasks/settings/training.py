@@ -67,7 +67,7 @@ class TrainingSettings(Options):
                 **dict.fromkeys(("decay_rounds", "decay_to"), (self.schedule is not None, "a schedule")),
             },
         )
-        # It does not default to `rounds`, or raising that would change the rates of rounds already played.
+        # It does not default to `rounds`, or raising that would change the rates of rounds already run.
         if self.schedule and not self.decay_rounds:
             raise SettingError("a schedule needs decay-rounds, the rounds that it lasts", key="decay-rounds")
         return self

@@ -68,7 +68,7 @@ class Encoding:
         flags = {name: len(self.numbers) + at for at, name in enumerate(self.gaps)}
         for at, name in enumerate(self.numbers):
             if sheet.has(name):
-                numbers[at] = numbers_in(sheet, name, "mend it, or list the column in data.categories")
+                numbers[at] = numbers_in(sheet, name, "correct it, or list the column in data.categories")
                 if (gaps := np.isnan(numbers[at])).any():
                     numbers[at, gaps] = self._filler(sheet, name, numbers[at], own_medians)
                     if name in flags:

@@ -74,7 +74,7 @@ def _emnist_file(folder: Path, file: str) -> Array:
         return _read(path)
     from torchvision.datasets import EMNIST as published
 
-    advice = f"Put gzip.zip, or {file} and its fellows, in {folder}"
+    advice = f"Put gzip.zip, or {file} and the other three files, in {folder}"
     return _read(fetch(folder / "gzip.zip", [published.url], published.md5, advice), f"gzip/{file}.gz")
 
 

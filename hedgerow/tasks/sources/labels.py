@@ -54,7 +54,7 @@ def encode(split: Split, classes: Sequence[str]) -> NDArray[np.int64]:
 def not_a_class(label: str, classes: Sequence[str]) -> tuple[str, str]:
     """The fault, and what to do about it."""
     fault = f"the label {label!r} is not one of the classes ({', '.join(classes):.200})"
-    return fault, "mend it, or list every class in data.classes"
+    return fault, "correct it, or list every class in data.classes"
 
 
 def class_indices(split: Split, classes: Sequence[str]) -> NDArray[np.int64]:

@@ -159,13 +159,15 @@ def _check_labels(split: Split, sheet: Sheet, classes: Sequence[str]) -> None:
 
 def _targets(sheet: Sheet, name: str) -> Array:
     values = numbers_in(sheet, name, "the labels of a regression are numbers")
-    sheet.blame(sheet.lines[np.isnan(values)], f"column {name!r} has no value", "mend it or delete the row")
+    sheet.blame(
+        sheet.lines[np.isnan(values)], f"column {name!r} has no value", "correct it or delete the row"
+    )
     return values
 
 
 def _names(sheet: Sheet, name: str) -> tuple[Array, Array]:
     """The distinct labels or groups, and which each row has. Those at fault are empty."""
-    column, advice = sheet.raw(name), "mend it or delete the row"
+    column, advice = sheet.raw(name), "correct it or delete the row"
     cells = [text.strip() for text in column.texts]
     long = [len(cell) > LONGEST_NAME for cell in cells]
     empty = np.array([*(cell.casefold() in GAPS for cell in cells), True])[column.codes]
