@@ -29,8 +29,6 @@ class Follower:
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, Lock()
-        self._parse = partial(_parse, path / ROUNDS)
-        self._parse_again = lru_cache(256)(self._parse)
         self._forget()
 
     def read(self) -> tuple[list[Line], dict[str, Any]]:
@@ -51,22 +49,29 @@ class Follower:
         self._lines: list[Line] = []
         self._tally = Tally(declared(read_summary(self._path) if (self._path / SUMMARY).exists() else {}))
         self._offset, self._last = 0, b""
+        self._line_at = lru_cache(32)(partial(_line_at, self._path))
 
     def _add(self, text: bytes) -> None:
         peers = text.find(b',"peers":')
-        line = self._parse(text if peers < 0 else text[:peers] + b"}")
+        line = _parse(self._path, text if peers < 0 else text[:peers] + b"}")
         self._tally.add(line)
-        self._lines.append(line if peers < 0 else line | {"peers": _Peers(partial(self._parse_again, text))})
+        if peers >= 0:
+            line["peers"] = _Peers(partial(self._line_at, self._offset))
+        self._lines.append(line)
         self._offset, self._last = self._offset + len(text), text
 
 
-def _parse(file: Path, text: bytes) -> Line:
-    with damage_to(file):
+def _parse(path: Path, text: bytes) -> Line:
+    with damage_to(path / ROUNDS):
         return LineShape.check(from_json(text))
 
 
+def _line_at(path: Path, offset: int) -> Line:
+    return _parse(path, next(texts(path, offset), b""))
+
+
 class _Peers(Mapping[str, Line]):
-    """The last key of a line of peers, parsed on demand: it is most of the record, and little is drawn."""
+    """The last key of a line of peers, read on demand: it is most of the record, and little is drawn."""
 
     def __init__(self, whole: Callable[[], Line]) -> None:
         self._whole = whole
