@@ -113,8 +113,8 @@ def bare(work: Work) -> None:
 
 def gradients_alone(work: Work) -> None:
     """A process on each core takes its share of the gradients, with Hedgerow's allocator, and drops them."""
+    from hedgerow.common.allocator import reuse_freed_memory
     from hedgerow.rules.kernels.threads import allowed
-    from hedgerow.tasks.compute import reuse_freed_memory
 
     cores, model, context = allowed(), network(work.model), multiprocessing.get_context("fork")
     torch.set_num_threads(1)

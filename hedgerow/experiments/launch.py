@@ -9,6 +9,7 @@ from typing import Any, Literal
 from flwr.serverapp import Grid
 
 from hedgerow.common import addresses, seeds
+from hedgerow.common.allocator import reuse_freed_memory
 from hedgerow.common.errors import HedgerowError
 from hedgerow.common.names import SERVER, node_name
 from hedgerow.common.platforms import CAN_FORK
@@ -28,7 +29,7 @@ from hedgerow.scenario import Scenario
 from hedgerow.server import Observer, listening
 from hedgerow.server.metrics import monitored, observers_for, watching
 from hedgerow.server.serving import coordinator_for
-from hedgerow.tasks.compute import prepare_torch, reuse_freed_memory
+from hedgerow.tasks.compute import prepare_torch
 
 Runtime = Literal["local", "processes"]
 Summary = dict[str, Any]

@@ -4,6 +4,8 @@ import asyncio
 from functools import cache
 from threading import Lock, Thread
 
+from hedgerow.common.allocator import reuse_freed_memory
+
 _starting = Lock()
 
 
@@ -15,6 +17,7 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 @cache
 def _started() -> asyncio.AbstractEventLoop:
+    reuse_freed_memory()
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, name="grpc", daemon=True).start()
     return loop

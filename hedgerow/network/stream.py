@@ -144,7 +144,7 @@ class Stream:
         else:
             self._traffic.messages_sent += 1
             self._free_places += 1
-            frames = wire.frames(head, wire.body_frames(reply), wire.body_size(reply))
+            frames = wire.frames(head, reply)
         for frame in frames:
             self._traffic.bytes_sent += len(frame)
             await call.write(frame)

@@ -27,6 +27,7 @@ MAX_WINDOW = 64
 CHANNEL_OPTIONS: dict[str, int | str] = {
     "grpc.max_receive_message_length": FRAME,
     "grpc.compression_enabled_algorithms_bitset": 1,  # none, since a small frame could inflate to a huge one
+    "grpc.experimental.tcp_max_read_buffer_size": FRAME // 8,  # or each link keeps a whole frame's worth
     "grpc.keepalive_timeout_ms": 30_000,
     # This one ends the link of a frozen process, whose kernel still acknowledges TCP. A ping queues behind
     # the model, so half as long drops healthy nodes on links of 64 kbit/s.
@@ -37,7 +38,7 @@ CHANNEL_OPTIONS: dict[str, int | str] = {
 
 _PREFIX = struct.Struct("<QI")  # serial number, number of arrays
 _INLINE = 1 << 31  # in the number of arrays: their bytes end this frame
-_LONGEST_INLINE = FRAME // 16  # a longer body costs more to copy than to send apart
+_LONGEST_COPY = FRAME // 16
 _MOST_PREALLOCATED = 64 * FRAME  # the most that is set aside for bytes that have yet to come
 
 
@@ -102,11 +103,16 @@ def body_frames(message: Message) -> Iterator[bytes]:
         yield b"".join(pieces)
 
 
-def frames(head: bytes, body: Iterable[bytes], size: int) -> Iterable[bytes]:
-    """A message's frames, if its `body` has `size` bytes. Each is a call of gRPC, so a short one has one."""
-    if not 0 < size <= min(_LONGEST_INLINE, FRAME - len(head)):
-        return chain([head], body)
+def frames(head: bytes, message: Message, shared: Iterable[bytes] | None = None) -> Iterable[bytes]:
+    """The frames of `message`. Each is a call of gRPC, so the body ends the head's frame if it fits.
+
+    `shared` are its `body_frames`, if it goes to many nodes. Only a short one is then copied for each.
+    """
+    room = min(FRAME - len(head), FRAME if shared is None else _LONGEST_COPY)
+    if not 0 < body_size(message) <= room:
+        return chain([head], body_frames(message) if shared is None else shared)
     serial, count = _PREFIX.unpack_from(head)
+    body = (array.data for array in arrays_in(message))
     return [b"".join((_PREFIX.pack(serial, count | _INLINE), head[_PREFIX.size :], *body))]
 
 
@@ -128,19 +134,19 @@ class Incoming:
         self._done: list[bytes] = []
         self._array: BytesIO | None = None
         if count & _INLINE:
-            self.feed(head[end:])
+            self.feed(memoryview(head)[end:])
 
     def check_size(self, limit: int | None) -> None:
         if limit is not None and self.size > limit:
             raise WireError(f"its message of {self.size:,} bytes is over the limit of {limit:,}")
 
-    def skip(self, frame: bytes) -> None:
+    def skip(self, frame: bytes | memoryview) -> None:
         """Pass over a body frame without keeping it."""
         if len(frame) != min(FRAME, self.missing):
             raise WireError("a frame's length does not match its message's head")
         self.missing -= len(frame)
 
-    def feed(self, frame: bytes) -> None:
+    def feed(self, frame: bytes | memoryview) -> None:
         """Take in the next body frame."""
         self.skip(frame)
         rest = memoryview(frame)

@@ -18,6 +18,10 @@ from tests.grids import eventually, issue, record
 from tests.network.liar import Liar, echo, head
 
 
+def holding(size):
+    return Message(RecordDict({"arrays": record({"w": np.ones(size, np.uint8)})}), 0, "train")
+
+
 class Stage:
     """A Grid for four nodes, which a test plays by hand."""
 
@@ -58,7 +62,7 @@ def stage(tmp_path):
     [
         (lambda serial, frames: [frames[0][:9]], "cut short"),
         (lambda serial, frames: [b""], "cut short"),
-        (lambda serial, frames: [wire.frames(head(serial, 99), [bytes(98)], 98)[0]], "cut short"),
+        (lambda serial, frames: [wire.frames(head(serial, 999), holding(1))[0]], "cut short"),
         (lambda serial, frames: repeat(Signal.PONG.value), "cut short"),
         (lambda serial, frames: repeat(Signal.PING.value), "cut short"),
         (lambda serial, frames: [head(serial + 1)], "replied to nothing"),

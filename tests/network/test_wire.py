@@ -42,13 +42,24 @@ def test_a_message_survives_the_wire(sizes):
         for index, size in enumerate(sizes)
     }
     message = message_of(model=record(sent), config=ConfigRecord({"round": 7}))
-    head, *body = wire.frames(wire.head_frame(message, 9), wire.body_frames(message), wire.body_size(message))
+    head, *body = wire.frames(wire.head_frame(message, 9), message)
     assert bool(body) == (sum(sizes) > 4000)
     incoming = received(head, body)
     assert (incoming.serial, incoming.missing) == (9, 0)
     arrived = incoming.message()
     np.testing.assert_equal(named(arrived.content["model"]), sent)
     assert (arrived.content["config"]["round"], arrived.metadata.group_id) == (7, "7")
+
+
+@pytest.mark.parametrize(("size", "frames"), [(1000, 1), (wire.FRAME // 2, 2)])
+def test_only_a_short_body_is_copied_for_each_of_many_nodes(size, frames):
+    message = message_of(model=record({"a": np.arange(size).astype(np.uint8)}))
+    head, shared = wire.head_frame(message, 9), list(wire.body_frames(message))
+    alone, to_many = list(wire.frames(head, message)), list(wire.frames(head, message, shared))
+    assert (len(alone), len(to_many)) == (1, frames)
+    assert (to_many[-1] is shared[0]) == (frames == 2)
+    for first, *body in (alone, to_many):
+        assert received(first, body).message().content["model"] == message.content["model"]
 
 
 def test_damaged_bytes_raise_only_wire_and_value_errors():

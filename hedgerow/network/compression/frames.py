@@ -24,10 +24,8 @@ class Outgoing:
     def frames(self, request: Message, serial: int, held: Held) -> tuple[Iterable[bytes], Held]:
         """The frames of `request` for a node that holds `held`, and what it holds then."""
         patched, outline, after = self._form(held)
-        body, size = (
-            (wire.body_frames(patched), wire.body_size(patched)) if patched else (self._whole, self.size)
-        )
-        return wire.frames(wire.head_frame(request, serial, outline), body, size), after
+        message, body = (patched, wire.body_frames(patched)) if patched else (self._message, self._whole)
+        return wire.frames(wire.head_frame(request, serial, outline), message, body), after
 
     def _form(self, held: Held) -> tuple[Message | None, bytes, Held]:
         """The message if its arrays are not the caller's, its outline, and what the node holds after it."""
