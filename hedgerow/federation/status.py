@@ -19,7 +19,7 @@ def device_figures(node: Mapping[str, Any]) -> str:
 
 
 def notes_on(node: Mapping[str, Any]) -> list[str]:
-    """Why the node declined its last job, or was left out of its last round, discounted or late."""
+    """Why the node declined its last job, or was left out, discounted or late; its last error."""
     notes = [f"declined the last job: {node['declined']}"] if node["declined"] else []
     if (verdict := node["verdict"]) and (verdict["kind"] != "accepted" or verdict["detail"]):
         fate = {"accepted": "discounted in", "apart": "set apart in"}.get(verdict["kind"], "left out of")
@@ -27,4 +27,7 @@ def notes_on(node: Mapping[str, Any]) -> list[str]:
     if age := node.get("age"):
         was = f"its update in round {node['last-round']} was {plural(age, 'round')} old"
         notes.append(f"{was}; {node['late-updates']} came late in this run" if node["late-updates"] else was)
+    if (error := node.get("last-error")) and error["detail"] != (verdict or {}).get("detail"):
+        job = f" of job {error['job']}" if error["job"] else ""
+        notes.append(f"last error, in round {error['round']}{job}: {error['detail']}")
     return notes

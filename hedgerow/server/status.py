@@ -29,6 +29,8 @@ class StatusTracker:
         self.stall: Callable[[], str | None] = lambda: None
         """What the round is waiting for, if it cannot go on."""
         self._changed = Condition()
+        self._errors: dict[str, dict[str, Any]] = {}
+        """By node, the `job`, `round` and `detail` of its last error, which outlasts its run."""
         self.begin({})
 
     @contextmanager
@@ -72,6 +74,9 @@ class StatusTracker:
         verdicts = {name: {"kind": "accepted", "detail": discounts.get(name, "")} for name in accepted}
         verdicts |= line["reasons"]
         self._latest = self._latest | {name: (line["round"], verdict) for name, verdict in verdicts.items()}
+        for name, reason in (*line["reasons"].items(), *line.get("evaluation-errors", {}).items()):
+            if reason["kind"] == "error":
+                self._errors[name] = {"job": self.job, "round": line["round"], "detail": reason["detail"]}
 
     def report(self, grid: JobGrid, queue: Queue | None) -> dict[str, Any]:
         entries = queue.entries() if queue else []
@@ -129,6 +134,7 @@ class StatusTracker:
                     "late-updates": self._late[name],
                     "age": self._ages.get(name, 0),
                     "verdict": verdict,
+                    "last-error": self._errors.get(name),
                     "device": {
                         key.removeprefix("device-"): value
                         for key, value in grid.devices.get(node, {}).items()
