@@ -18,10 +18,10 @@ from hedgerow.console import comparison, results
 from hedgerow.console.commands import SWEEP_DESIGN, Commands
 from hedgerow.console.design import sweeps
 from hedgerow.console.design.draft import Draft
-from hedgerow.console.design.edits import Edit
-from hedgerow.console.designer import designed
+from hedgerow.console.designer import Design, designed
 from hedgerow.console.federation import StandingFederation
 from hedgerow.console.guard import Guard, refusal
+from hedgerow.console.history import history
 from hedgerow.console.kits import kits_archive
 from hedgerow.console.library import LIVE, Library, MissingError
 from hedgerow.console.permissions import Permissions
@@ -31,16 +31,6 @@ from hedgerow.scenario import read
 STATIC = Path(__file__).with_name("static")
 REPORT_CSS = Path(page.__file__).with_name("assets") / "report.css"
 Names = Annotated[list[str], Query(alias="run")]
-
-
-class Design(BaseModel):
-    """A request about a scenario that is being designed."""
-
-    toml: str
-    shelf: str = ""
-    edits: list[Edit] = []
-    axes: list[sweeps.TypedAxis] | None = None
-    runtime: Literal["local", "processes"] = "local"
 
 
 class Order(BaseModel):
@@ -95,21 +85,21 @@ def _file_routes(app: FastAPI) -> None:
 def _design_routes(app: FastAPI, permissions: Permissions) -> None:
     @app.post("/api/design")
     def design(given: Design) -> Response:
-        return _json(designed(given.toml, given.shelf, given.edits, permissions))
+        return _json(designed(given, permissions))
 
     @app.post("/api/kits")
     def kits(given: Design) -> Response:
-        archive = kits_archive(Draft.read(given.toml, permissions).with_data())
+        archive = kits_archive(given.draft(permissions).with_data())
         return Response(archive, media_type="application/gzip")
 
     @app.post("/api/sweep/keys")
     def sweep_keys(given: Design) -> Response:
-        return _json(sweeps.axis_choices(Draft.read(given.toml, permissions)))
+        return _json(sweeps.axis_choices(given.draft(permissions)))
 
     @app.post("/api/sweep/plan")
     def sweep_plan(given: Design) -> Response:
-        table = sweeps.sweep_table(Draft.read(given.toml, permissions), given.axes or ())
-        plan = sweeps.admitted(table, permissions)
+        table = sweeps.sweep_table(given.draft(permissions), given.axes or ())
+        plan = sweeps.admitted(table, permissions, given.size)
         inapplicable = [cell.error for cell in plan.cells if cell.error]
         return _json({"cells": len(plan.cells), "runs": len(plan.runs()), "inapplicable": inapplicable})
 
@@ -117,14 +107,14 @@ def _design_routes(app: FastAPI, permissions: Permissions) -> None:
 def _run_routes(app: FastAPI, permissions: Permissions, library: Library, commands: Commands) -> None:
     @app.post("/api/start")
     def start(given: Design) -> Response:
-        scenario = Draft.read(given.toml, permissions).with_data()
+        scenario = given.draft(permissions).with_data()
         name = library.new_name(scenario.title or scenario.defence.name)
         commands.run(scenario.table(), library.folder / name, given.runtime)
         return _json({"run": name})
 
     @app.post("/api/sweep/start")
     def start_sweep(given: Design) -> Response:
-        table = sweeps.sweep_table(Draft.read(given.toml, permissions), given.axes or ())
+        table = sweeps.sweep_table(given.draft(permissions), given.axes or ())
         sweeps.admitted(table, permissions)
         name = library.new_name(table["title"] or "sweep")
         commands.sweep(table, library.folder / name)
@@ -159,8 +149,8 @@ def _run_routes(app: FastAPI, permissions: Permissions, library: Library, comman
 
 def _result_routes(app: FastAPI, library: Library) -> None:
     @app.get("/api/history")
-    def history() -> Response:
-        return _json({"folder": library.folder, "rows": results.history(library)})
+    def listed() -> Response:
+        return _json({"folder": library.folder, "rows": history(library)})
 
     @app.get("/api/results")
     def one(run: str, seen: str = "") -> Response:
@@ -168,7 +158,7 @@ def _result_routes(app: FastAPI, library: Library) -> None:
 
     @app.get("/api/comparison")
     def several(names: Names, seen: str = "") -> Response:
-        return _json(results.comparison(list(map(library.find, names)), seen))
+        return _json(results.comparison([library.find(name).run() for name in names], seen))
 
     @app.get("/api/export")
     def export(names: Names, kind: Literal["csv", "rounds", "html"]) -> Response:
@@ -204,13 +194,14 @@ def _federation_routes(app: FastAPI, permissions: Permissions, federation: Stand
 
     @app.get("/api/federation/job")
     def job(run: int, seen: str = "") -> Response:
-        return _json(results.job(*federation.job(run), seen))
+        return _json(results.job(federation.job(run), seen))
 
     @app.post("/api/federation/submit")
     def submit(given: Design) -> Response:
-        table = (draft := Draft.read(given.toml, permissions)).located()
+        size = operator.size()  # not the page's word for it, since each node's path must be allowed
+        table = (draft := Draft.read(given.toml, permissions, size=size)).located()
         if given.axes is not None:
-            sweeps.admitted(table := sweeps.sweep_table(draft, given.axes), permissions)
+            sweeps.admitted(table := sweeps.sweep_table(draft, given.axes), permissions, size)
         federation.submit(table)
         return _json({})
 

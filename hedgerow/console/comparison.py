@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from hedgerow.common.errors import SettingError
@@ -11,14 +12,21 @@ from hedgerow.common.names import node_index
 from hedgerow.console.design.values import shown
 from hedgerow.record import Run
 from hedgerow.record.detection import with_apart_scores
-from hedgerow.record.scores import final_scores, headline
+from hedgerow.record.scores import final_scores
 from hedgerow.reports.curves import comparison
 from hedgerow.reports.exports import csv_of, csv_of_rows
 from hedgerow.reports.parts import PALETTE, Chart, Report, ReportTable, duration
-from hedgerow.reports.runs import MOST_NODES, backdoor_facts, score_texts, verdict_facts
+from hedgerow.reports.runs import (
+    MOST_COLUMNS,
+    MOST_NODES,
+    backdoor_facts,
+    node_scores,
+    score_texts,
+    verdict_facts,
+)
 
 LONGEST_LABEL, LEGEND_ROW = 36, 20
-BY_NODE = {"sites": "Each node's score", "own-models": "Models of nodes set apart"}
+BY_NODE = {"sites": "Each node's {}", "own-models": "Models of nodes set apart: {}"}
 
 
 def labelled(runs: Sequence[Run]) -> dict[str, Run]:
@@ -35,12 +43,13 @@ def compared(runs: Mapping[str, Run]) -> Report:
     """The comparison of `runs`, with the main score first among the charts and among the results."""
     scores = _side_by_side([score_texts(run.summary) for run in runs.values()])
     any_apart = any("apart" in run.summary for run in runs.values())
-    parts = (backdoor_facts, partial(_verdicts, any_apart=any_apart), _counts)
+    parts = (backdoor_facts, partial(_verdicts, any_apart=any_apart))
     rows = [row for part in parts for row in _side_by_side([part(run.summary) for run in runs.values()])]
+    rows += [row for row in _side_by_side(list(map(_counts, runs.values()))) if set(row[1:]) != {"0"}]
     tables = [
         ReportTable("Results", ("", *runs), scores + rows + _side_by_side(list(map(_facts, runs.values())))),
         ReportTable("Settings that differ", ("", *runs), _differences(list(runs.values()))),
-        *(_by_node(title, key, runs) for key, title in BY_NODE.items()),
+        *(table for key in BY_NODE for table in _by_node(key, runs)),
     ]
     first, *others = (_with_legend_below(chart, len(runs)) for chart in comparison(runs))
     charts = [replace(first, wide=True), *others]
@@ -93,29 +102,29 @@ def _verdicts(summary: Mapping[str, Any], any_apart: bool) -> dict[str, str]:
     return verdict_facts(with_apart_scores(summary["detection"]) if any_apart else summary["detection"])
 
 
-def _counts(summary: Mapping[str, Any]) -> dict[str, str]:
-    counts = {
-        "Nodes set apart": len(summary.get("apart", ())),
-        "Nodes discounted": len(summary.get("discounts", ())),
-        "Late updates": _late_updates(summary),
+def _counts(run: Run) -> dict[str, str]:
+    return {
+        "Nodes set apart": f"{len(run.summary.get('apart', ())):,}",
+        "Nodes discounted": f"{len(run.summary.get('discounts', ())):,}",
+        "Late updates": f"{_late_updates(run.summary):,}",
     }
-    return {name: f"{count:,}" for name, count in counts.items() if count}
 
 
 def _late_updates(summary: Mapping[str, Any]) -> int:
     return sum(each["updates"] for each in summary.get("late", {}).values())
 
 
-def _by_node(title: str, key: str, runs: Mapping[str, Run]) -> ReportTable:
-    """Each run's main score for each node of its summary's table `key`."""
-    scores = [headline(run.summary)[0] for run in runs.values()]
-    columns = [
-        {name: score.text(its.get(score.name)) for name, its in run.summary.get(key, {}).items()}
-        for run, score in zip(runs.values(), scores, strict=True)
-    ]
-    header = [f"{label}: {score.label}" for label, score in zip(runs, scores, strict=True)]
-    rows = sorted(_side_by_side(columns), key=lambda row: node_index(row[0]))
-    return ReportTable(title, ("Node", *header), rows[:MOST_NODES])
+def _by_node(key: str, runs: Mapping[str, Run]) -> Iterator[ReportTable]:
+    """A table for each score that any run has in its summary's table `key`, with a row for each node."""
+    scores = {score.name: score for run in runs.values() for score in node_scores(run.summary, key)}
+    scores.pop("num-examples", None)
+    for score in islice(scores.values(), MOST_COLUMNS):
+        columns = [
+            {name: score.text(its.get(score.name)) for name, its in run.summary.get(key, {}).items()}
+            for run in runs.values()
+        ]
+        rows = sorted(_side_by_side(columns), key=lambda row: node_index(row[0]))
+        yield ReportTable(BY_NODE[key].format(score.label), ("Node", *runs), rows[:MOST_NODES])
 
 
 def _facts(run: Run) -> dict[str, str]:

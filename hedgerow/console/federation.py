@@ -1,35 +1,27 @@
 """A standing federation as its operator's page shows it, and the commands that the page can give."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from statistics import median
 from threading import Lock
 from typing import Any
 
 from hedgerow.common.errors import HedgerowError, SettingError
 from hedgerow.common.names import node_name
 from hedgerow.console.commands import output_of
-from hedgerow.console.jobs import JobFollower
+from hedgerow.console.jobs import FollowedJob, JobFollower
 from hedgerow.console.library import MissingError, slug
+from hedgerow.console.overview import StatusItem, overview
 from hedgerow.federation import KitSet
 from hedgerow.federation.kit import AUTHORITY
 from hedgerow.federation.operator import Operator
-from hedgerow.federation.status import device_figures, notes_on
-from hedgerow.record import Run
 from hedgerow.scenario.files import Table
-
-StatusItem = Mapping[str, Any]
 
 PATIENCE = 3.0
 """The seconds after which a server that has not answered is shown as silent."""
-HOT, SLOWER, EXPIRING = 80, 3, 30 * 86_400
-"""From what a device is flagged: °C, times the median training time, and seconds of certificate left."""
-HARMLESS = {"loading", "vouched"}
-"""The flags that need no attention."""
 INVITATION_HOURS = 24
 
 
@@ -59,14 +51,15 @@ class StandingFederation:
             lost = {"since": self._heard, "why": str(error) or "it may be frozen, or the link may be slow"}
         return overview(self._status) | {"server": self.operator.kit.scenario.network.server, "lost": lost}
 
-    def job(self, job: int) -> tuple[StatusItem, Run | None]:
-        """A job's entry in the queue, with what the server is `waiting` for, and its run so far."""
+    def job(self, job: int) -> FollowedJob:
+        """The job with that id, as far as it has got."""
         view = self.view()
         if view["lost"]:
             raise HedgerowError(f"The server does not answer: {view['lost']['why']}")
         entry = _listed(view["jobs"], job)
-        waiting = view["waiting"] if entry["status"] == "running" else None
-        return {**entry, "waiting": waiting}, self._follower(job, entry["submitted"]).read()
+        follower, is_running = self._follower(job, entry["submitted"]), entry["status"] == "running"
+        waiting, presence = (view["waiting"], follower.presence()) if is_running else (None, None)
+        return FollowedJob({**entry, "waiting": waiting}, follower.read(), presence)
 
     def submit(self, table: Table) -> None:
         """Queue the scenario or sweep in `table`. A child does it, since it may read data and run code."""
@@ -112,53 +105,3 @@ def _listed(jobs: Sequence[StatusItem], job: int) -> StatusItem:
     if not (entry := next((each for each in jobs if each["id"] == job), None)):
         raise MissingError(f"the server lists no job {job}")
     return entry
-
-
-def overview(status: StatusItem) -> dict[str, Any]:
-    """The page's rows and headline figures, from a server's `status`."""
-    members = [node for node in status["nodes"] if node["state"] != "revoked"]
-    usual = median([node["device"]["seconds"] for node in members if "seconds" in node["device"]] or [0])
-    rows = [_device(node, usual, status["now"]) for node in status["nodes"]]
-    troubled = sum(row["state"] == "away" or bool(set(row["flags"]) - HARMLESS) for row in rows)
-    facts = {
-        "Connected": f"{sum(node['state'] == 'connected' for node in members):,} of {len(members):,}",
-        "Need attention": f"{troubled:,}",
-        **_work(status),
-    }
-    return {"waiting": status["waiting"], "facts": facts, "nodes": rows, "jobs": status["jobs"]}
-
-
-def _work(status: StatusItem) -> dict[str, str]:
-    if not status["standing"]:
-        progress = status["progress"]
-        return {"Its kit's own job": f"round {progress.get('round', 0):,} of {progress.get('rounds', 0):,}"}
-    return {"Jobs waiting": f"{sum(job['status'] == 'queued' for job in status['jobs']):,}"}
-
-
-def _device(node: StatusItem, usual_seconds: float, now: float) -> dict[str, Any]:
-    device, verdict = node["device"], node["verdict"] or {"kind": "accepted", "detail": ""}
-    kind = verdict["kind"]
-    flags = {
-        **{flag: node[flag] for flag in ("quarantined", "loading", "declined")},
-        "vouched": node["trusted"],
-        "late": node["late"] or node["age"],
-        "rejected": kind not in ("accepted", "apart", "absent", "error"),
-        "set apart": kind == "apart",
-        "discounted": kind == "accepted" and verdict["detail"],
-        "failing": kind == "error",
-        "slow": device.get("seconds", 0) > max(SLOWER * usual_seconds, 1),
-        "hot": device.get("temperature", 0) >= HOT,
-        "expiring": node["expires"] and node["expires"] - now < EXPIRING,
-    }
-    revoked = node["state"] == "revoked"
-    fates = {"accepted": node["accepted"], "rejected": node["rejected"]}
-    fates |= {"set apart": node["apart"]} if node["apart"] else {}
-    return {
-        **{key: node[key] for key in ("name", "state", "quarantined", "trusted")},
-        "since": None if revoked else node["since"],
-        "expires": None if revoked else node["expires"],
-        "flags": [flag for flag, raised in flags.items() if raised and not revoked],
-        "rounds": node["last-round"] and ", ".join(f"{count:,} {fate}" for fate, count in fates.items()),
-        "verdict": "\n".join(notes_on(node)),
-        "device": ", ".join(filter(None, (device_figures(node), node["version"] and f"v{node['version']}"))),
-    }

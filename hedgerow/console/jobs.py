@@ -2,13 +2,17 @@
 
 import json
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
+from typing import Any, NamedTuple
 
 from hedgerow.common.errors import SettingError
 from hedgerow.federation.operator import Operator
 from hedgerow.record import Line, Run
 from hedgerow.record.folders import damage_to
+from hedgerow.record.presence import PRESENCE, Presence
 from hedgerow.record.reading import SCENARIO, SUMMARY
 from hedgerow.record.schema import LineShape, ScenarioShape, SummaryShape
 from hedgerow.record.scores import declared
@@ -17,6 +21,14 @@ from hedgerow.scenario.files import parse
 
 READING_SECONDS = 1.0
 """How long one `read` asks for rounds. The next one goes on, so a long record is drawn as it arrives."""
+
+
+class FollowedJob(NamedTuple):
+    """A job as its page shows it. Its `entry` in the queue also says what the server is `waiting` for."""
+
+    entry: Mapping[str, Any]
+    run: Run | None
+    presence: Presence | None
 
 
 class JobFollower:
@@ -43,6 +55,12 @@ class JobFollower:
             while self._advance() and time.monotonic() < until:
                 pass
             return Run(path, table, stored | self._tally.summary(), self._lines.copy())
+
+    def presence(self) -> Presence | None:
+        """Who takes no part in the job right now. There is none unless it is running."""
+        with suppress(SettingError, ValueError):
+            return Presence.model_validate_json(self._operator.file(self._number, PRESENCE))
+        return None
 
     def _advance(self) -> bool:
         """Take the next lines, and say whether there may be more."""

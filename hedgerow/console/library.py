@@ -92,10 +92,7 @@ class LibraryEntry:
     def run(self) -> Run:
         if self.is_sweep:
             raise SettingError(f"{self.name} is a sweep; choose among its runs")
-        summary, (rounds, totals) = self.summary(), _follower(self.path).read()
-        if (summary["status"], summary["rounds"]) != ("finished", len(rounds)):
-            summary |= totals
-        return Run(self.path, self.scenario(), summary, rounds)
+        return _follower(self.path).run(self.summary(), self.scenario())
 
     def sweep(self) -> Sweep:
         """It has no axes and no cells until its command has planned it."""

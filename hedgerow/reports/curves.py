@@ -1,7 +1,7 @@
 """A run's figures, round by round."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any
 
 from hedgerow.common.scores import BACKDOOR_SUCCESS, LOSS, SOURCE_RECALL, Score
@@ -13,6 +13,7 @@ ROUND = {"title": "round", "tickformat": ",d"}
 THIN = {"line": {"width": 1}, "marker": {"size": 3}}
 """For a curve that would hide the main one, where the two nearly agree."""
 MOST_CHARTS = 12
+HARMS = (BACKDOOR_SUCCESS, SOURCE_RECALL)
 Points = Sequence[tuple[int, Mapping[str, Any]]]
 """Rounds, each with its figures by name."""
 
@@ -20,9 +21,8 @@ Points = Sequence[tuple[int, Mapping[str, Any]]]
 def score_curves(run: Run) -> list[Chart]:
     """The declared shares on one chart, the loss with training's, and a chart for each other number."""
     points = _points(run, values_in)
-    scores = describe(declared(run.summary), (name for _, values in points for name in values))
     groups: dict[str, list[Score]] = {}
-    for score in scores:
+    for score in _scores(run):
         group = "share" if score.is_share else score.name.removeprefix("worst-")
         groups.setdefault(group, []).append(score)
     groups.setdefault(LOSS.name, [LOSS])
@@ -35,7 +35,7 @@ def score_curves(run: Run) -> list[Chart]:
         else:
             traces = _traces(points, {score.name: score.label for score in (first, *others)})
             traces[1:] = [trace | THIN for trace in traces[1:]]
-            caption = "On the test set, after each round."
+            caption = _how_scored(run)
         charts.append(_score_chart(first, caption, traces))
     trained = _points(run, lambda line: line.get("train-metrics", {}))
     for name in dict.fromkeys(name for _, values in trained for name in values):
@@ -59,7 +59,7 @@ def cost_curves(run: Run) -> list[Chart]:
 
 
 def comparison(runs: Mapping[str, Run]) -> list[Chart]:
-    """Several runs on the same axes, each under its label: their main scores, loss, harm and time."""
+    """Several runs on the same axes, each under its label: their scores, main ones first, and time."""
 
     def overlaid(key: str, figures: Callable[[Line], Mapping[str, Any]] = dict) -> list[Trace]:
         return [
@@ -69,19 +69,29 @@ def comparison(runs: Mapping[str, Run]) -> list[Chart]:
         ]
 
     mains = [headline(run.summary)[0] for run in runs.values()]
-    harms = [score for score in (BACKDOOR_SUCCESS, SOURCE_RECALL) if overlaid(score.name, values_in)]
-    scores = {score.name: score for score in (*mains, *harms, LOSS)}
-    caption = "On the test set, after each round."
-    return [
-        *(_score_chart(score, caption, overlaid(name, values_in)) for name, score in scores.items()),
-        _chart(
-            "time",
-            "Time",
-            "Seconds per round.",
-            overlaid("seconds"),
-            {"rangemode": "tozero"},
-        ),
-    ]
+    others = [score for run in runs.values() for score in _scores(run)]
+    scores = {score.name: score for score in (*mains, *sorted(others, key=lambda each: each not in HARMS))}
+    ways = set(map(_how_scored, runs.values()))
+    caption = ways.pop() if len(ways) == 1 else "These runs are scored in different ways."
+    first, *rest = (
+        _score_chart(score, caption, overlaid(name, values_in))
+        for name, score in islice(scores.items(), MOST_CHARTS)
+    )
+    time = _chart("time", "Time", "Seconds per round.", overlaid("seconds"), {"rangemode": "tozero"})
+    return [first, *_drawn(rest), time]
+
+
+def _scores(run: Run) -> list[Score]:
+    """Those that any of its rounds has."""
+    return describe(declared(run.summary), (name for line in run.rounds for name in values_in(line)))
+
+
+def _how_scored(run: Run) -> str:
+    if "app" in run.scenario:
+        return "As the app reports it."
+    if "graph" in run.summary:
+        return "The mean over the honest peers."
+    return "The median of the nodes' own scores." if "sites" in run.summary else "On the server's test set."
 
 
 def _points(run: Run, figures: Callable[[Line], Mapping[str, Any]] = dict) -> Points:

@@ -18,10 +18,7 @@ from hedgerow.record.summary import Tally
 
 def run_so_far(path: Path) -> Run:
     """The run with the totals of its record, which one that is going, or was killed, has not written."""
-    summary, (rounds, totals) = read_summary(path), Follower(path).read()
-    if (summary["status"], summary["rounds"]) != ("finished", len(rounds)):
-        summary |= totals
-    return Run(path, read_scenario(path), summary, rounds)
+    return Follower(path).run(read_summary(path), read_scenario(path))
 
 
 class Follower:
@@ -41,6 +38,12 @@ class Follower:
             for text in unread:
                 self._add(text)
             return self._lines.copy(), self._tally.summary()
+
+    def run(self, summary: dict[str, Any], scenario: dict[str, Any]) -> Run:
+        """The run so far, with the record's totals in its `summary` unless that is the final one."""
+        rounds, totals = self.read()
+        is_final = (summary["status"], summary["rounds"]) == ("finished", len(rounds))
+        return Run(self._path, scenario, summary if is_final else summary | totals, rounds)
 
     def _texts(self, offset: int) -> Iterator[bytes]:
         return texts(self._path, offset) if (self._path / ROUNDS).exists() else iter(())

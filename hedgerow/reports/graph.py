@@ -9,12 +9,15 @@ from typing import Any
 from hedgerow.common.scores import Score
 from hedgerow.record import Line, Run
 from hedgerow.record.scores import headline, values_in, worst_of
-from hedgerow.reports.parts import BAD_TO_GOOD, GREY, RED, Chart, Trace, axis_for, colours_for, figure
+from hedgerow.reports.parts import GREY, RED, Chart, Colours, Trace, axis_for, colours_for, figure
 
 MOST_NODES, MOST_LINKS, MOST_FRAMES = 3_000, 100_000, 200
 """Rounds are thinned so that the frames together hold no more than this."""
 MOST_LINES, MOST_ARRANGED = 5_000, 150
 """The lines of one colour that are drawn, and the nodes that are worth more than a circle."""
+MOST_LABELLED = 30
+"""Among more nodes, none is named, and the circle gets the room that names and the colour bar would take."""
+COLOUR_BAR = {"thickness": 10, "len": 0.6, "outlinewidth": 0}
 
 Places = dict[str, tuple[float, float]]
 
@@ -27,9 +30,9 @@ def graph_chart(run: Run) -> Chart:
     most = max(min(MOST_NODES // len(places), MOST_LINKS // (len(links) or 1), MOST_FRAMES), 2)
     lines = scored[:: -ceil(len(scored) / most)][::-1]
     ends = (values_in(line).get(each.name) for line in lines for each in (score, worst_of(score)))
-    scale = colours_for(score, ends)
+    colours = colours_for(score, ends)
     frames: list[dict[str, Any]] = [
-        {"name": str(line["round"]), "data": _round(run, line, places, score, scale), "traces": [1, 2]}
+        {"name": str(line["round"]), "data": _round(run, line, places, score, colours), "traces": [1, 2]}
         for line in lines
     ]
     jump = {"mode": "immediate", "frame": {"duration": 0}, "transition": {"duration": 0}}
@@ -38,7 +41,8 @@ def graph_chart(run: Run) -> Chart:
         "currentvalue": {"prefix": "round "},
         "steps": [{"label": f["name"], "method": "animate", "args": [[f["name"]], jump]} for f in frames],
     }
-    hidden = {"visible": False, "range": [-1.3, 1.3], "fixedrange": True, "constrain": "domain"}
+    edge = 1.3 if len(places) <= MOST_LABELLED else 1.08
+    hidden = {"visible": False, "range": [-edge, edge], "fixedrange": True, "constrain": "domain"}
     traces = [_segments(links, places, GREY, 1), *frames[-1]["data"]]
     drawn = figure(
         traces, hidden, hidden | {"scaleanchor": "x"}, height=520, showlegend=False, sliders=[slider]
@@ -63,9 +67,7 @@ def _places(names: list[str], links: Collection[tuple[str, str]]) -> Places:
     return {name: (round(float(x), 3), round(float(y), 3)) for name, (x, y) in layout.items()}
 
 
-def _round(
-    run: Run, line: Line, places: Places, score: Score, scale: tuple[float, float, bool]
-) -> list[Trace]:
+def _round(run: Run, line: Line, places: Places, score: Score, colours: Colours) -> list[Trace]:
     peers, attackers = dict(line["peers"]), run.summary.get("attackers", {})
     refusals = [
         (sender, name)
@@ -76,7 +78,7 @@ def _round(
     roles = {node["name"]: node["role"] for node in run.summary["graph"]["nodes"]}
     values = [values_in(peers.get(name, {})).get(score.name) for name in places]
     ticks = axis_for(score).get("tickformat", "")
-    few = len(places) <= 30
+    few = len(places) <= MOST_LABELLED
     nodes = {
         "mode": "markers+text" if few else "markers",
         "x": [x for x, _ in places.values()],
@@ -89,13 +91,14 @@ def _round(
             for name, value in zip(places, values, strict=True)
         ],
         "marker": {
-            "size": 26 if few else 11,
+            "size": 26 if few else 9,
             "opacity": 1,
             "symbol": [_symbol(name in attackers, roles[name]) for name in places],
             "color": [GREY if value is None else round(value, 4) for value in values],
-            "colorscale": BAD_TO_GOOD,
-            **dict(zip(("cmin", "cmax", "reversescale"), scale, strict=True)),
-            "colorbar": {"thickness": 10, "len": 0.6, "tickformat": ticks, "outlinewidth": 0},
+            "cmin": colours.lowest,
+            "cmax": colours.highest,
+            **colours.scale,
+            "colorbar": COLOUR_BAR | {"tickformat": ticks} | ({} if few else {"orientation": "h", "y": 1}),
             "line": {"color": "#33403a", "width": 1},
         },
     }

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hedgerow.common.scores import Score
 
@@ -13,7 +13,7 @@ GREEN, RED, AMBER, GREY, PALE = "#2f7d4f", "#c8402f", "#e0a030", "#b4bab6", "#dc
 PALETTE = [GREEN, "#2b6cb0", AMBER, RED, "#7b53a8", "#1c9c9c", "#8a6240", "#d16ba5", "#59636e", "#93ad2c"]
 BAD_TO_GOOD = [[0, RED], [0.55, "#f0b560"], [0.85, "#e9efc4"], [1, "#4da06c"]]
 NEUTRAL = [[0, "#f2f5fa"], [1, "#8fb1d9"]]
-PERCENT = {"tickformat": ".1~%", "hoverformat": ".2%"}
+PERCENT = {"tickformat": ".4~%", "hoverformat": ".2%"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,14 @@ class Report:
     tables: list[ReportTable] = field(default_factory=list)
     settings: str = ""
     """The scenario, as TOML."""
+
+
+class Colours(NamedTuple):
+    """The values at the ends of a colour scale, and Plotly's settings for the scale."""
+
+    lowest: float
+    highest: float
+    scale: dict[str, Any]
 
 
 def figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> dict[str, Any]:
@@ -86,10 +94,15 @@ def axis_for(score: Score) -> dict[str, Any]:
     return PERCENT if score.is_share else {}
 
 
-def colours_for(score: Score, values: Iterable[float | None]) -> tuple[float, float, bool]:
-    """The ends of a scale from bad to good, and whether it is reversed. A share's are always 0 and 1."""
+def colours_for(score: Score, values: Iterable[float | None]) -> Colours:
+    """A share runs from red to green. Any other score has no value known to be bad, and is blue."""
     found = [0, 1] if score.is_share else [value for value in values if value is not None]
-    return min(found, default=0), max(found, default=1), score.higher_is_better is False
+    is_judged = score.is_share and score.higher_is_better is not None
+    scale = {
+        "colorscale": BAD_TO_GOOD if is_judged else NEUTRAL,
+        "reversescale": score.higher_is_better is False,
+    }
+    return Colours(min(found, default=0), max(found, default=1), scale)
 
 
 def plain(text: object) -> str:

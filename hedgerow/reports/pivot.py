@@ -31,6 +31,7 @@ class Pivot:
     def __init__(self, sweep: Sweep) -> None:
         self.cells = sweep.cells
         self.axes = [axis for axis in sweep.axes if axis.name != "seed"]
+        self.has_seeds = len(self.axes) < len(sweep.axes)
         rest = list(self.axes)
         rows, columns = _take(rest, RULES), _take(rest, ATTACKS)
         self.rows = rows or (rest.pop(0) if rest else _NO_AXIS)

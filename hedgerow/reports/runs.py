@@ -8,6 +8,7 @@ from typing import Any
 import tomli_w
 
 from hedgerow.common.names import node_index
+from hedgerow.common.scores import Score
 from hedgerow.record import Run
 from hedgerow.record.reading import defence_of
 from hedgerow.record.scores import declared, describe, final_scores, headline
@@ -96,21 +97,25 @@ def score_texts(summary: Mapping[str, Any]) -> dict[str, str]:
     return {score.title: score.text(value) for score, value in final_scores(summary).items()}
 
 
+def node_scores(summary: Mapping[str, Any], key: str) -> list[Score]:
+    """The scores in a summary's table `key`, which is by node: declared ones first, then the commonest."""
+    counts = Counter(name for values in summary.get(key, {}).values() for name in values)
+    return describe(declared(summary), dict(counts.most_common()))[:MOST_COLUMNS]
+
+
 def _sites(run: Run) -> ReportTable:
     """Each node's own scores for the model that it ends with, or why it has none."""
-    sites, errors = run.summary.get("sites", {}), run.summary.get("evaluation-errors", {})
-    return _scores_by_node("Each node's scores", run, sites, errors)
+    return _scores_by_node("Each node's scores", run, "sites", run.summary.get("evaluation-errors", {}))
 
 
 def _own_models(run: Run) -> ReportTable:
     data = "its node's data" if "sites" in run.summary else "the server's test set"
     title = f"Models of nodes set apart, each scored on {data}"
-    return _scores_by_node(title, run, run.summary.get("own-models", {}), {})
+    return _scores_by_node(title, run, "own-models", {})
 
 
-def _scores_by_node(title: str, run: Run, sites: Mapping[str, Any], errors: Mapping[str, Any]) -> ReportTable:
-    counts = Counter(name for values in sites.values() for name in values)
-    scores = describe(declared(run.summary), dict(counts.most_common()))[:MOST_COLUMNS]
+def _scores_by_node(title: str, run: Run, key: str, errors: Mapping[str, Any]) -> ReportTable:
+    sites, scores = run.summary.get(key, {}), node_scores(run.summary, key)
     rows = []
     for name in sorted({*sites, *errors}, key=node_index)[:MOST_NODES]:
         why = [errors.get(name, {}).get("detail", "")] * bool(errors)

@@ -10,9 +10,7 @@ from hedgerow.record.detection import APART_SCORES, REJECTION_SCORES
 from hedgerow.record.scores import final_scores
 from hedgerow.record.sweeps import Cell, Sweep, described
 from hedgerow.reports.parts import (
-    BAD_TO_GOOD,
     GREEN,
-    NEUTRAL,
     PERCENT,
     Chart,
     Report,
@@ -81,10 +79,12 @@ def _maps(pivot: Pivot, score: Score) -> Iterator[Chart]:
     rows, columns = pivot.rows.labels[:MOST_LABELS], pivot.columns.labels[:MOST_LABELS]
     conditions = grouped(pivot.cells, pivot.conditions)
     is_cut = len(conditions) > MOST_MAPS or (rows, columns) != (pivot.rows.labels, pivot.columns.labels)
-    caption = f"At the end{', in %' * score.is_share}: the mean over seeds ± their standard deviation."
+    caption = f"At the end{', in %' * score.is_share}"
+    caption += ": the mean over seeds ± their standard deviation." if pivot.has_seeds else "."
+    caption += " Darker is better." * (not score.is_share and score.higher_is_better is not None)
     caption += " Coordinate-wise rules reject no one." * (score in REJECTION_SCORES)
     caption += " This is the first part of the sweep; the CSV export has all." * is_cut
-    lowest, highest, is_reversed = colours_for(score, figures(pivot.cells, score.name))
+    colours = colours_for(score, figures(pivot.cells, score.name))
     # Rules and attacks need no heading.
     down, across = (axis.name * (axis.name not in RULES + ATTACKS) for axis in (pivot.rows, pivot.columns))
     for number, (labels, cells) in enumerate(islice(conditions.items(), MOST_MAPS)):
@@ -102,10 +102,9 @@ def _maps(pivot: Pivot, score: Score) -> Iterator[Chart]:
             ],
             "texttemplate": "%{text}",
             "textfont": {"color": "#1c2621", "size": 12 if len(columns) <= 16 else 10},
-            "zmin": lowest,
-            "zmax": highest,
-            "colorscale": NEUTRAL if score.higher_is_better is None else BAD_TO_GOOD,
-            "reversescale": is_reversed,
+            "zmin": colours.lowest,
+            "zmax": colours.highest,
+            **colours.scale,
             "showscale": False,
             "xgap": 2,
             "ygap": 2,
@@ -130,7 +129,9 @@ def _square(score: Score, found: Mean | None, repeats: list[Cell]) -> str:
     def short(value: float) -> str:
         return score.text(value).removesuffix("%")
 
-    spread = "" if found.spread is None else f"±{short(found.spread)}"
+    spread = (
+        "" if found.spread is None else f"±{short(found.spread) if score.is_share else f'{found.spread:.2g}'}"
+    )
     count = f" ({found.repeats}/{len(repeats)})" * (found.repeats < len(repeats))
     return f"{short(found.value)}<br>{spread}{count}".removesuffix("<br>")
 

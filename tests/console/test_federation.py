@@ -6,16 +6,19 @@ import shutil
 import signal
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 from playwright.sync_api import expect
 
 from hedgerow.common.names import node_name
-from hedgerow.console.federation import overview
 from hedgerow.console.jobs import JobFollower
+from hedgerow.console.overview import overview
 from hedgerow.federation.operator import Operator
+from hedgerow.federation.status import notes_on
 from hedgerow.record import read_run
 from hedgerow.record.presence import PRESENCE, read_presence
 from hedgerow.scenario import Scenario
+from hedgerow.server.status import StatusTracker
 from tests.apps.support import app_in
 from tests.console.consoles import console_in
 from tests.console.users import user_at
@@ -32,6 +35,12 @@ evaluation.every = 4000
 defence.rule = "fedavg"
 network.deadline = 2
 """
+FORBIDDEN = [
+    ({"toml": "model.name = 'mine:build'"}, "--allow-code"),
+    ({"toml": "app.path = 'app'"}, "--allow-code"),
+    ({"toml": "data.name = 'private.csv'"}, "--allow-data"),
+    ({"toml": "", "axes": [{"key": "model.name", "text": "mlp, mine:build"}]}, "--allow-code"),
+]
 
 
 def shows_at_once(user, route, known, text, within="main"):
@@ -58,13 +67,14 @@ def test_an_attached_kit_is_awaited_and_its_page_says_who_is_away_and_what_the_s
         console_in(tmp_path, "--attach", cluster.kit("server"), "--kit", cluster.kit("operator")) as console,
         user_at(context, console) as user,
     ):
-        assert "--allow-code" in console.refusal("federation/submit", {"toml": "model.name = 'mine:build'"})
         user.visit("runs")
         user.sees("waiting", ".runs")
         user.press(user.page.locator(".runs a"))
         user.sees("It is shown once its server starts")
         server, clients = cluster.server(), cluster.clients()
         expect(user.node(2)).to_contain_text("rejected in 0%")
+        for design, flag in FORBIDDEN:
+            assert flag in console.refusal("federation/submit", design)
 
         console.api("federation/quarantine", {"node": "node-2"})
         told("node-2", "quarantined", "node-2 has been quarantined since")
@@ -99,7 +109,7 @@ def test_an_operator_runs_a_standing_federation_from_the_page(context, tmp_path)
         expect(user.page.locator("dialog")).to_have_count(0)
 
     def submit():
-        user.press("Submit")
+        user.key_in("Submit")
         user.sees("3 nodes, node-0 to node-2", "dialog")
         user.key_in("Submit the job")
 
@@ -128,6 +138,8 @@ def test_an_operator_runs_a_standing_federation_from_the_page(context, tmp_path)
         user.sees("3 of 3", '[data-fact="Connected"]')
 
         follow("Design a job")
+        expect(user.field("federation.nodes")).to_have_attribute("placeholder", "3")
+        expect(user.page.locator("[data-node]")).to_have_count(3)
         user.enter({"title": "App", "app.path": "app"})
         expect(user.field("rounds")).to_have_attribute("placeholder", "6")
         submit()
@@ -158,20 +170,35 @@ def test_an_operator_runs_a_standing_federation_from_the_page(context, tmp_path)
 
         clients[2].kill()
         told(lambda: node(2)["state"] == "away", "away", rows[2])
+        user.key_in("Need attention")
+        expect(user.page.locator("[data-device] .name")).to_have_text(["node-2"])
         os.kill(clients[1].pid, signal.SIGSTOP)
         told(lambda: operator.status()["waiting"], "The server is waiting", "main")
         user.sees(re.compile("late|away"), rows[1])
-        user.page.set_viewport_size({"width": 375, "height": 700})
         assert user.barriers() == []
+
+        follow("Watch job 2")
+        user.sees("node-2 has been away since")
+        expect(user.node(2)).to_have_attribute("data-role", "away")
+        expect(user.node(1)).to_have_attribute("data-role", re.compile("late|away"))
+        assert user.barriers() == []
+        os.kill(console.process.pid, signal.SIGSTOP)
+        user.sees("may be out of date")
+        expect(user.node(0)).to_have_attribute("data-role", "unknown")
+        os.kill(console.process.pid, signal.SIGCONT)
+        user.sees_status("running")
+        confirm("Cancel", "Cancel job 2, Long?", "Back")
+        user.page.go_back()
 
         confirm("Cancel job 2", "Cancel job 2, Long?", "Cancel job 2")
         user.sees("cancelled", '[data-job="2"]')
         confirm("Revoke: node-2", "Revoke node-2?", "Revoke node-2")
         assert node(2)["state"] == "revoked"
-        user.press("Invite a node")
-        user.press("Invite node-3")
+        user.key_in("Invite a node")
+        user.key_in("Invite node-3")
         _, _, token, *options = user.page.get_by_label("The command that joins").input_value().split()
-        user.press("Close")
+        assert user.barriers() == []
+        user.key_in("Close")
         Command(["join", token, *options], tmp_path, tmp_path / "join.log").exits(0)
         user.sees("away", '[data-device="node-3"]')
 
@@ -205,6 +232,18 @@ def test_a_device_is_flagged_for_what_needs_its_operator():
     assert view["nodes"][5]["rounds"] == "4 accepted, 0 rejected, 3 set apart"
     assert view["nodes"][6]["verdict"] == "discounted in round 4: it has half its weight"
     assert view["facts"]["Need attention"] == "8"
+
+
+def test_a_devices_last_error_outlasts_its_round_and_its_job(stored):
+    first, second, _ = read_run(stored).rounds
+    tracker, grid = StatusTracker(), MagicMock(responses={}, refusals={}, devices={})
+    grid.roster.names.return_value, grid.expiries.return_value = ["node-0"], {}
+    with tracker.working_on(7):
+        tracker.observe(first | {"reasons": {"node-0": {"kind": "error", "detail": "it raised MemoryError"}}})
+    tracker.begin({})
+    tracker.observe(second)
+    (node,) = tracker.report(grid, None)["nodes"]
+    assert notes_on(node)[-1] == "last error, in round 1 of job 7: it raised MemoryError"
 
 
 def test_a_job_is_followed_through_a_restart_that_cuts_its_record_back(stored):

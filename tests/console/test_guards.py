@@ -137,6 +137,18 @@ def test_a_stored_run_is_guarded_when_it_is_resumed(console, copy, tmp_path):
         assert flag in console.refusal("resume", {"run": scenario.parent.name, "rounds": 9})
 
 
+def test_a_design_for_a_standing_federation_is_checked_at_its_size(console, tmp_path):
+    def faults(toml, size):
+        return [fault["key"] for fault in console.api("design", {"toml": toml, "size": size})["faults"]]
+
+    drill = "attack = [{name = 'noise', nodes = ['node-57']}]"
+    assert (faults(drill, 100), faults(drill, 3)) == ([], ["attack.0.nodes"])
+    console.runs.mkdir(exist_ok=True)
+    (console.runs / "site-57.csv").symlink_to(tmp_path / "private.csv")
+    own = "data.name = 'runs/site-{node}.csv'"
+    assert (faults(own, 57), faults(own, 100)) == ([], ["data.name"])
+
+
 def test_data_is_read_only_from_the_folders_allowed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("runs", "allowed/images/cat", "allowed/1", "allowed-not", "sets"):

@@ -15,7 +15,7 @@ from hedgerow.record import read_run
 from hedgerow.scenario import Scenario
 from tests.console.conftest import STORED
 from tests.console.consoles import console_in
-from tests.console.users import KEYSTROKE, user_at
+from tests.console.users import KEYSTROKE, PHONE, User, user_at
 
 MARKUP = '=</script><img src=x onerror="document.title=1"><a href="x">b</a>&amp;'
 
@@ -136,6 +136,8 @@ def test_a_sweep_is_designed_and_started_and_ends_with_its_failed_cells_counted(
     user.key_in("Start the sweep")
     user.sees_status("ended")
     user.sees("2 of 2 cells, 1 failed")
+    user.page.wait_for_selector('.plot[aria-busy="false"]')
+    assert user.barriers() == []
     user.key_in(user.page.get_by_role("link", name="data.name = digits"))
     user.sees_status("finished")
     user.visit("runs")
@@ -199,14 +201,33 @@ def test_nodes_set_apart_and_a_backdoor_are_shown_and_compared_by_keyboard_alone
     user.key_in(user.page.get_by_label("Compare Apart"), "Space")
     user.key_in(user.page.get_by_label("Compare Stored"), "Space")
     user.key_in("Compare 2 runs")
-    for row in (f"Poison set apart{apart:.1%}0.0%", "Backdoor lasted", "Late updates3–"):
+    for row in (f"Poison set apart{apart:.1%}0.0%", "Backdoor lasted", "Late updates30"):
         user.sees(row, '[data-chart="Results"]')
-    user.sees(f"node-3{own}–", '[data-chart="Models of nodes set apart"]')
+    user.sees(f"node-3{own}–", '[data-chart="Models of nodes set apart: accuracy"]')
     assert [trace["name"] for trace in user.plotted("backdoor-success")] == ["Apart"]
     with user.page.expect_download() as download:
         user.key_in("Export CSV")
     rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
     assert [float(row["poison-apart"]) for row in rows] == [apart, 0]
+
+
+def test_a_comparison_has_every_score_and_each_nodes_own(user, copy):
+    for name, auc in (("near", 0.75), ("far", 0.5)):
+        amend(copy(name), sites={f"node-{n}": {"auc": auc, "own": n} for n in range(30)})
+    user.visit("compare?run=near&run=far")
+    assert len(user.plotted("auc")) == 2
+    user.sees("median of the nodes' own scores", '[data-chart="auc"]')
+    user.sees("node-290.750.5", """[data-chart="Each node's ROC AUC"]""")
+    user.sees("Scroll for all 30 rows", """[data-chart="Each node's own"]""")
+
+
+def test_a_chart_below_the_window_catches_up_once_its_run_stands_still(user, growing):
+    user.visit("run?run=ring")
+    drawn = "(rounds) => document.querySelector('[data-chart=time] .plot')?.data?.[0].x.length === rounds"
+    user.page.wait_for_function(drawn, arg=3, polling=100)
+    growing()
+    user.page.wait_for_function(drawn, arg=4, polling=100)
+    expect(user.page.locator("[data-chart=time]")).not_to_be_in_viewport()
 
 
 def test_a_page_follows_again_after_a_request_has_failed(user, growing):
@@ -224,7 +245,8 @@ def test_a_page_follows_again_after_a_request_has_failed(user, growing):
 def test_a_live_page_keeps_the_readers_place_and_a_comparison_follows_too(user, growing, copy):
     user.visit("run?run=ring")
     user.plotted("graph")
-    user.page.get_by_role("slider").press("ArrowLeft")
+    assert user.barriers() == []
+    user.key_in(user.page.get_by_role("slider"), "ArrowLeft")
     user.page.locator('[data-fact="Defence"] dd').dblclick()
     growing()
     user.plotted("accuracy", 4)
@@ -260,6 +282,9 @@ def test_ten_runs_of_one_long_title_are_told_apart_and_back_keeps_the_choice(use
     assert plot["height"] > 200
     assert plot["width"] > 400
     user.page.go_back()
+    user.press(user.page.locator(".runs a").first)
+    user.sees_status("finished")
+    user.page.go_back()
     expect(user.page.get_by_label("Filter")).to_have_value("alike")
     expect(user.page.get_by_role("checkbox", checked=True)).to_have_count(10)
 
@@ -274,9 +299,9 @@ def test_an_attacker_is_coloured_by_the_rounds_in_which_it_was_asked(user, copy)
     expect(user.node(3)).to_contain_text("rejected in 100% of the 1 round")
 
 
-def test_names_stay_text_and_every_page_is_accessible_on_a_phone(user, copy):
+def test_names_stay_text_and_every_page_is_accessible_on_a_phone(user, copy, context):
     copy("first", Stored=MARKUP), copy("<b>second", Stored=MARKUP)
-    user.page.set_viewport_size({"width": 375, "height": 700})
+    user.page.set_viewport_size(PHONE)
 
     def check(address, ready):
         user.visit(address)
@@ -291,6 +316,13 @@ def test_names_stay_text_and_every_page_is_accessible_on_a_phone(user, copy):
     assert user.barriers() == []
     user.page.keyboard.press("Escape")
     expect(user.button("Sweep")).to_be_focused()
+    user.key_in("Get kits")
+    user.sees("Each peer's address", "dialog")
+    assert user.barriers() == []
+    user.key_in("Back")
+    user.key_in("TOML")
+    assert user.barriers() == []
+    user.press("Simple")
     user.field("data.name").fill(MARKUP)
     user.press("Expert")
     check("design", ".field .fault:not(:empty)")
@@ -298,6 +330,9 @@ def test_names_stay_text_and_every_page_is_accessible_on_a_phone(user, copy):
     check("run?run=first", '[data-chart="time"] [aria-busy="false"]')
     check("compare?run=first&run=<b>second", '[data-page="compare"] [aria-busy="false"] .legendtext')
     assert user.page.text_content(".legendtext").startswith(f"1. {MARKUP[:18]}")
+    with context.new_page() as export:
+        export.set_content(user.downloaded("Export report"))
+        assert User(export, None).barriers() == []
 
 
 def test_the_token_leaves_the_address_and_the_page_is_useless_without_it(user, browser, console):

@@ -11,6 +11,7 @@ PRESS, KEYSTROKE = 100, 40  # milliseconds
 PATIENCE = 120_000
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
 MOST_TABS = 80
+PHONE = {"width": 375, "height": 700}
 SHOWS_FOCUS = """(control) => {
     const { top, bottom } = control.getBoundingClientRect();
     return getComputedStyle(control).outlineStyle !== "none" && top >= 0 && bottom <= innerHeight + 1;
@@ -98,14 +99,17 @@ class User:
         return self.page.wait_for_function(found, arg=[chart, at_least], polling=100).json_value()
 
     def barriers(self):
-        """The serious faults that the accessibility checker finds in the page, and whether it is too wide."""
+        """The serious faults that the accessibility checker finds at a phone's width, or too wide a page."""
         if not AXE.exists():
             pytest.skip("axe-core is not installed: npm install --no-save axe-core")
         if not self.page.evaluate("'axe' in window"):
             self.page.evaluate(AXE.read_text("utf-8"))
+        size = self.page.viewport_size
+        self.page.set_viewport_size(PHONE)
         found = self.page.evaluate("axe.run({ resultTypes: ['violations'] }).then((all) => all.violations)")
         serious = [each for each in found if each["impact"] in ("serious", "critical")]
         wide = self.page.evaluate("document.documentElement.scrollWidth > innerWidth")
+        self.page.set_viewport_size(size)
         return [(each["id"], each["nodes"][0]["html"]) for each in serious] + ["too wide"] * wide
 
 

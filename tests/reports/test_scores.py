@@ -10,6 +10,7 @@ from hedgerow.record.sweeps import Axis, Cell, Sweep
 from hedgerow.reports import read_results
 from hedgerow.reports.curves import comparison
 from hedgerow.reports.page import report_of
+from hedgerow.reports.parts import NEUTRAL
 from hedgerow.scenario import Scenario
 
 MISS = Score("miss", "miss in <km>", higher_is_better=False)
@@ -61,3 +62,4 @@ def test_a_sweeps_worst_case_is_the_highest_when_lower_is_better(results, tmp_pa
     (trace,) = report.charts[0].figure["data"]
     assert trace["text"] == [["1", "900"], ["5", "7"]]
     assert (trace["zmin"], trace["zmax"], trace["reversescale"]) == (1, 900, True)
+    assert trace["colorscale"] == NEUTRAL  # nothing says that 900 is bad

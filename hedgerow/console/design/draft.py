@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from hedgerow.common.errors import Fault, SettingError
 from hedgerow.common.names import node_name
-from hedgerow.console.design.sections import Section, changed, listed, sections
+from hedgerow.console.design.sections import Section, changed, federation_of, listed, sections
 from hedgerow.console.design.values import Schema
 from hedgerow.console.permissions import Permissions
 from hedgerow.scenario import Scenario
@@ -25,11 +25,15 @@ class Draft:
     """A scenario's table, right or wrong.
 
     Its `shelf` has, by dotted key, the settings that edits left without a meaning. They are no part of the
-    scenario, and come back when they have one again.
+    scenario, and come back when they have one again. `size` is that of the standing federation that is to
+    run it, if one is, and so the number of nodes unless the table states one.
     """
 
-    def __init__(self, table: Table, permissions: Permissions, shelf: Table | None = None) -> None:
-        self.table, self.permissions, self.shelf = table, permissions, shelf or {}
+    def __init__(
+        self, table: Table, permissions: Permissions, shelf: Table | None = None, size: int | None = None
+    ) -> None:
+        self.table, self.permissions, self.shelf, self.size = table, permissions, shelf or {}, size
+        self.federation = federation_of(self._sized(table))
         self.sections: list[Section] = list(sections(table))
         self.schemas: dict[str, Schema] = {
             section.key_of(option): schema
@@ -51,8 +55,12 @@ class Draft:
         self._check()
 
     @classmethod
-    def read(cls, toml: str, permissions: Permissions, shelf: str = "") -> Self:
-        return cls(parse(toml.removeprefix("\ufeff")), permissions, parse(shelf))
+    def read(cls, toml: str, permissions: Permissions, shelf: str = "", size: int | None = None) -> Self:
+        return cls(parse(toml.removeprefix("\ufeff")), permissions, parse(shelf), size)
+
+    def with_table(self, table: Table) -> "Draft":
+        """Another version of it, with an empty shelf."""
+        return Draft(table, self.permissions, size=self.size)
 
     def runnable(self) -> Scenario:
         """The scenario, or a `SettingError` with all its faults."""
@@ -79,7 +87,7 @@ class Draft:
             table |= with_app(table, Path.cwd(), {"rounds": rounds})
         if rounds < scenario.rounds and any(attack.rounds for attack in scenario.attack):
             table["planned-rounds"] = max(scenario.rounds, scenario.planned_rounds or 0)
-        return Draft(table, self.permissions)
+        return self.with_table(table)
 
     def _placed(self, fault: Fault) -> Fault:
         """`fault` at the nearest field or section that the form has."""
@@ -110,7 +118,7 @@ class Draft:
         table = self.table
         for _ in range(MOST_PASSES):
             try:
-                scenario = self.permissions.admit(Scenario.parse(self._with_app(table)))
+                scenario = self.permissions.admit(Scenario.parse(self._with_app(self._sized(table))))
             except SettingError as error:
                 found = list(map(self._placed, error.faults))
             else:
@@ -122,6 +130,11 @@ class Draft:
                 (self.suspected if follows else self.faults).append(fault)
             if table == (table := self._without(table, found)):
                 return
+
+    def _sized(self, table: Table) -> Table:
+        if self.size and isinstance(federation := table.get("federation", {}), dict):
+            return table | {"federation": {"nodes": self.size} | federation}
+        return table
 
     def _with_app(self, table: Table) -> Table:
         """`table` with its app's run config and rounds, as they are once its file is loaded."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hedgerow.common.errors import SettingError
 from hedgerow.common.names import node_name
 from hedgerow.console.design.draft import Draft
-from hedgerow.console.design.sections import federation_of, listed
+from hedgerow.console.design.sections import listed
 from hedgerow.topology import shapes
 
 MOST_DRAWN = 120
@@ -33,7 +33,7 @@ class Drawing:
 
 
 def drawing(draft: Draft) -> Drawing | None:
-    federation, seed = federation_of(draft.table), draft.table.get("seed")
+    federation, seed = draft.federation, draft.table.get("seed")
     if federation is None or federation.nodes > MOST_DRAWN:
         return None
     roles: list[str] = ["client"] * federation.nodes

@@ -8,7 +8,7 @@ from hedgerow.common.errors import Fault, SettingError
 from hedgerow.common.names import node_name
 from hedgerow.console.design.draft import Draft
 from hedgerow.console.design.drawing import SPARE, Drawing, Node, drawing
-from hedgerow.console.design.sections import STEPS, changed, federation_of, listed
+from hedgerow.console.design.sections import STEPS, changed, listed
 from hedgerow.console.design.values import typed
 from hedgerow.topology import shapes
 from hedgerow.topology.settings import Role
@@ -51,7 +51,7 @@ class Link(BaseModel):
         drawn, (a, b) = _drawn(draft), self.ends
         if not (links := set(drawn.links)) and "federation.edges" in draft.values:
             raise SettingError("mend the federation's fault first, or its edges would be lost")
-        stated = getattr(federation_of(draft.table), "directed", None)
+        stated = getattr(draft.federation, "directed", None)
         directed = bool(stated) or links != {(end, start) for start, end in links}
         links ^= {(a, b)} if directed else {(a, b), (b, a)}
         federation = {
@@ -68,7 +68,7 @@ class NextRole(BaseModel):
     node: int
 
     def changes(self, draft: Draft) -> KeyChanges:
-        drawn, order, federation = _drawn(draft), get_args(Role), federation_of(draft.table)
+        drawn, order, federation = _drawn(draft), get_args(Role), draft.federation
         if drawn.server or federation is None:
             raise SettingError("only peers have roles")
         clicked, roles = _node(drawn, self.node), {node.name: node.role for node in drawn.nodes}
@@ -109,19 +109,19 @@ def edited(draft: Draft, edit: Edit) -> Draft:
     """The draft after `edit`. What it leaves without a meaning is shelved, and what gains one comes back."""
     changes = edit.changes(draft)
     shelved = {SPARE: changes.pop(SPARE)} if SPARE in changes else {}
-    after = Draft(changed(draft.table, changes), draft.permissions)
+    after = draft.with_table(changed(draft.table, changes))
     shelf = {
         key: value
         for key, value in (draft.shelf | draft.values | shelved).items()
         if value is not None and not any(f"{key}.".startswith(f"{each}.") for each in changes)
     }
     tried = {key: value for key, value in shelf.items() if key in after.schemas and key not in after.values}
-    after = Draft(changed(after.table, tried), draft.permissions) if tried else after
+    after = draft.with_table(changed(after.table, tried)) if tried else after
     # A key that was just typed, or was unused before, is the user's to mend.
     unused = _unused(after.faults) - _unused(draft.faults + draft.suspected) - changes.keys()
     unused |= _unused(after.faults + after.suspected) & tried.keys()
     if unused := unused & after.values.keys():
-        after = Draft(changed(after.table, dict.fromkeys(unused)), draft.permissions)
+        after = draft.with_table(changed(after.table, dict.fromkeys(unused)))
     after.shelf = {key: value for key, value in shelf.items() if key not in after.values}
     return after
 

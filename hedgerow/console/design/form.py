@@ -4,7 +4,7 @@ from typing import Any
 
 from hedgerow.common.names import node_index
 from hedgerow.console.design.draft import Draft
-from hedgerow.console.design.sections import Section, federation_of
+from hedgerow.console.design.sections import Section
 from hedgerow.console.design.values import Schema, alternatives, choices, closed_choices, shown
 from hedgerow.scenario import Scenario
 
@@ -23,11 +23,13 @@ TASK = ("data", "model")
 
 def form(draft: Draft) -> list[dict[str, Any]]:
     """For each section, its key, what it is about, and its fields."""
-    notes, federation = _worked_out(draft), federation_of(draft.table)
+    notes, federation = _worked_out(draft), draft.federation
     also = {*notes, *(["federation.topology"] if federation and federation.has_peers else [])}
     has_app, resolved = "app.path" in draft.values, {"app.path": "none"}
     simple = {key: options for key, options in SIMPLE.items() if not (has_app and key in TASK)}
     simple |= {"app": ("path",)} if draft.permissions.code else {}
+    if draft.size:
+        resolved["federation.nodes"] = str(draft.size)
     if has_app and draft.scenario and "rounds" not in draft.values:
         resolved["rounds"] = str(draft.scenario.rounds)
 

@@ -49,13 +49,13 @@ def sweep_table(draft: Draft, axes: Sequence[TypedAxis]) -> Table:
     return {"title": scenario.title, "description": scenario.description, "set": fixed, "axes": lists}
 
 
-def admitted(table: Table, permissions: Permissions) -> Plan:
-    """The plan of the sweep file `table`, if `permissions` allow each of its cells."""
+def admitted(table: Table, permissions: Permissions, size: int | None = None) -> Plan:
+    """The plan of the sweep file `table`, if `permissions` allow each cell. `size` is as a `Draft`'s."""
     axes, fixed = table.get("axes", {}), table.get("set", {})
-    if "base" in table or not axes.keys() <= _schemas(draft := Draft(fixed, permissions)).keys():
+    if "base" in table or not axes.keys() <= _schemas(draft := Draft(fixed, permissions, size=size)).keys():
         raise SettingError("the console did not design that sweep; `hedgerow sweep` runs it")
     draft.runnable()  # first, since planning runs the extensions
-    plan = plan_of(table, Path(permissions.runs, "sweep"))
+    plan = plan_of(table, Path(permissions.runs, "sweep"), size)
     for scenario in plan.runs().values():
         permissions.admit(scenario)
     return plan
@@ -63,7 +63,7 @@ def admitted(table: Table, permissions: Permissions) -> Plan:
 
 def _schemas(draft: Draft) -> dict[str, Schema]:
     if not (attacks := listed(draft.table, "attack")):
-        draft = Draft(draft.table | {"attack": [{"name": FIRST["attack"]}]}, draft.permissions)
+        draft = draft.with_table(draft.table | {"attack": [{"name": FIRST["attack"]}]})
     return {
         key.replace("attack.0.", "attack.") if len(attacks) < 2 else key: schema
         for key, schema in draft.schemas.items()

@@ -59,30 +59,35 @@ export async function released() {
 }
 
 const RETRY = 1000;
+const OVERDUE = 3500;
+const SILENT = new Error("There has been no answer for some seconds, so this page may be out of date.");
 
 /** The latest `view` that `ask` gave, which is called with the one before while the page is shown, and again
- *  after `pause(view)` milliseconds. `error` is set while it fails, and `refresh` asks at once. */
+ *  after `pause(view)` milliseconds. `error` is set while it fails or is overdue, and `refresh` asks at once. */
 export function useFollowed(ask, pause, first) {
   const [{ view, error }, setState] = useState({ view: first });
   const [turn, setTurn] = useState(0);
   useLayoutEffect(() => {
     let shown = true;
     (async () => {
-      for (let latest = view, isFirst = true; shown; isFirst = false) {
-        const started = performance.now();
+      for (let latest = view, took = 0, isFirst = true; shown; isFirst = false) {
         if (isFirst || !document.hidden) {
+          const started = performance.now();
+          // A request to a frozen process, or through a dead tunnel, neither fails nor ends.
+          const overdue = () => shown && !isFirst && setState((old) => ({ error: SILENT, ...old }));
+          const timer = setTimeout(overdue, Math.max(OVERDUE, 2 * took));
           const state = await ask(latest).then(
             (view) => ({ view }),
             (error) => ({ view: latest, error }),
           );
+          clearTimeout(timer);
+          took = performance.now() - started;
           await released();
           if (shown) setState(state);
           latest = state.view;
         }
         // A slow answer waits longer, so that watching takes little from the run.
-        await sleep(
-          Math.max(latest ? pause(latest) : RETRY, Math.min(2 * (performance.now() - started), 3000)),
-        );
+        await sleep(Math.max(latest ? pause(latest) : RETRY, Math.min(2 * took, 3000)));
       }
     })();
     return () => (shown = false);

@@ -1,7 +1,7 @@
 // The page on which a scenario is designed, and from which it is run.
 
-import { api, link, save } from "./api.js";
-import { adopt, answer, draft, send, settled, undo, withSound, write } from "./draft.js";
+import { api, link, save, useFollowed } from "./api.js";
+import { adopt, answer, draft, resize, send, settled, undo, withSound, write } from "./draft.js";
 import { Form } from "./form.js";
 import { KitsDialog } from "./kits.js";
 import { store } from "./store.js";
@@ -9,7 +9,7 @@ import { SubmitDialog } from "./submit.js";
 import { SweepDialog } from "./sweep.js";
 import { Topology } from "./topology.js";
 import { Button, Heading, html, Notice, Segments, toast, Unanswered } from "./ui.js";
-import { useEffect, useRef, useState } from "./vendor/hooks.js";
+import { useEffect, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 
 const LEVELS = { simple: "Simple", expert: "Expert", toml: "TOML" };
 const RUNTIMES = { local: "In one process", processes: "A process per node" };
@@ -21,11 +21,17 @@ export function Design({ operator }) {
   const { view, error, earlier } = answer.use();
   const { level, runtime } = preferences.use();
   const [Asking, setAsking] = useState(null);
+  const runtimes = { ...(operator && { federation: "On the federation" }), ...RUNTIMES };
+  const where = runtime in runtimes ? runtime : Object.keys(runtimes)[0];
+  const { view: standing } = useFollowed(
+    async () => (operator ? api("federation/size") : {}),
+    () => 5000,
+  );
+  const size = where === "federation" ? (standing?.nodes ?? current.size) : null;
+  useLayoutEffect(() => resize(size), [size]);
   useEffect(() => void send(), []);
   if (!view) return html`<${Unanswered} error=${error} />`;
 
-  const runtimes = { ...(operator && { federation: "On the federation" }), ...RUNTIMES };
-  const where = runtime in runtimes ? runtime : Object.keys(runtimes)[0];
   const faults = [...view.faults, ...(view.found ?? [])];
   // The form is of the last text that the console read, so it must not be edited while there is a later one.
   const asText = level === "toml" || !view.form || Boolean(error && view.toml !== current.toml);
@@ -35,7 +41,7 @@ export function Design({ operator }) {
     save(`${answer.get().view.stem}.toml`, new Blob([toml]));
   }
   async function start() {
-    const { run } = await withSound((toml) => api("start", { toml, runtime: where }));
+    const { run } = await withSound((design) => api("start", { ...design, runtime: where }));
     location.hash = link("run", run);
   }
 

@@ -8,8 +8,13 @@ import { toast } from "./ui.js";
 const MOST_UNDONE = 100;
 const RETRY = 2000;
 
-/** `typing` is the edit of the field that is being typed in. The `shelf` is the console's to read. */
-export const draft = store({ toml: "", shelf: "", edits: [], typing: null, axes: null }, "draft", true);
+/** `typing` is the edit of the field that is being typed in. The `shelf` is the console's to read. `size` is the
+ *  standing federation's, while the design is meant for that. */
+export const draft = store(
+  { toml: "", shelf: "", size: null, edits: [], typing: null, axes: null },
+  "draft",
+  true,
+);
 
 /** The console's `view` of the draft, the `error` while it gives none, and the versions that Undo goes back to. */
 export const answer = store({ view: null, error: null, earlier: [] });
@@ -36,10 +41,11 @@ function sendAfter(milliseconds) {
 }
 
 async function exchange() {
-  const { toml, shelf, edits } = draft.get();
+  const { toml, shelf, size, edits } = draft.get();
   const { view: shown, error } = answer.get();
-  if (!edits.length && !error && shown?.toml === toml && shown.shelf === shelf) return true;
-  const view = await api("design", { toml, shelf, edits }).catch((error) => answer.set({ error }));
+  const isShown = shown?.toml === toml && shown.shelf === shelf && shown.size === size;
+  if (isShown && !edits.length && !error) return true;
+  const view = await api("design", { toml, shelf, size, edits }).catch((error) => answer.set({ error }));
   if (!view) return (sendAfter(RETRY), false);
   await released();
   if (draft.get().toml !== toml) return exchange();
@@ -57,6 +63,12 @@ async function exchange() {
 function remember() {
   const { toml, shelf } = draft.get();
   answer.set({ earlier: [...answer.get().earlier, { toml, shelf }].slice(-MOST_UNDONE) });
+}
+
+/** Design for a standing federation of `size` nodes, or with null for none. It does not end the typing. */
+export function resize(size) {
+  draft.set({ size });
+  sendAfter(0);
 }
 
 /** Type in the TOML itself. */
@@ -89,12 +101,12 @@ export async function settled() {
   throw answer.get().error ?? new Error(answer.get().view.refused.join("\n"));
 }
 
-/** Call `action` with the TOML, if it has no fault. One that the action finds is shown at its field too. */
+/** Call `action` with the design, if it has no fault. One that the action finds is shown at its field too. */
 export async function withSound(action) {
   const toml = await settled();
   const { view } = answer.get();
   if (view.faults.length) throw new Error(`Mend the fault first. ${view.faults[0].reason}`);
-  return action(toml, view).catch((error) => {
+  return action({ toml, size: view.size }).catch((error) => {
     const found = error.faults?.filter(({ key }) => key) ?? [];
     if (answer.get().view === view && found.length) answer.set({ view: { ...view, found } });
     throw error;

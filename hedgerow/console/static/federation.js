@@ -1,50 +1,16 @@
 // The window on a standing federation: its queue and its devices, with the operator's commands.
 
 import { api, link, useFollowed } from "./api.js";
+import { Confirmation, Invitation } from "./confirmation.js";
 import { Facts } from "./report.js";
 import { openResults } from "./results.js";
-import { Button, count, Dialog, Heading, html, Notice, Pill, Unanswered, when } from "./ui.js";
+import { Filter, Header, matching } from "./tables.js";
+import { Button, count, Heading, html, Notice, Pill, Segments, Unanswered, when } from "./ui.js";
 import { useState } from "./vendor/hooks.js";
 
 const OPEN = ["queued", "running"];
 const MOST_ENDED = 5;
-
-/** What each command asks before it is sent. */
-const QUESTIONS = {
-  quarantine: ({ name }) => ({
-    title: `Quarantine ${name}?`,
-    verb: `Quarantine ${name}`,
-    text: `${name} stays connected, but is no longer sent the model. You can lift this at any time.`,
-    danger: true,
-  }),
-  lift: ({ name }) => ({
-    title: `Lift the quarantine of ${name}?`,
-    verb: `Let ${name} back in`,
-    text: `${name} is sent the model again.`,
-  }),
-  vouch: ({ name }) => ({
-    title: `Vouch for ${name}?`,
-    verb: `Vouch for ${name}`,
-    text: `From the next round on, Sieve keeps ${name} in the main model, however much it differs, and so no longer protects you from what it sends. Other rules ignore this. You can undo it at any time.`,
-  }),
-  unvouch: ({ name }) => ({
-    title: `Stop vouching for ${name}?`,
-    verb: `Stop vouching for ${name}`,
-    text: `${name} is judged like any other node again, unless a job lists it in defence.trusted.`,
-  }),
-  revoke: ({ name }) => ({
-    title: `Revoke ${name}?`,
-    verb: `Revoke ${name}`,
-    text: `Every certificate that ${name} has been given is refused from now on. This cannot be undone.`,
-    danger: true,
-  }),
-  cancel: ({ id, title }) => ({
-    title: `Cancel job ${id}${title && `, ${title}`}?`,
-    verb: `Cancel job ${id}`,
-    text: "It leaves the queue, or stops if it is running. The rounds that it has played are kept.",
-    danger: true,
-  }),
-};
+const LISTS = { all: "All", troubled: "Need attention" };
 
 export function Federation() {
   const { view, error, refresh } = useFollowed(
@@ -53,23 +19,20 @@ export function Federation() {
   );
   const [asking, setAsking] = useState(null);
   const [filter, setFilter] = useState("");
+  const [only, setOnly] = useState("all");
   if (!view) return html`<${Unanswered} error=${error} />`;
 
   // Without an answer, nothing that the server last said is known to hold.
   const stale = Boolean(error || view.lost);
   const onClose = () => (setAsking(null), refresh());
-  const confirm = (command, subject) => () => {
-    const { text, ...question } = QUESTIONS[command](subject);
-    const action = () => api(`federation/${command}`, { node: subject.name, job: subject.id });
-    setAsking(html`<${Dialog} ...${question} action=${action} onClose=${onClose}><p>${text}</p><//>`);
-  };
+  const confirm = (command, subject) => () =>
+    setAsking(html`<${Confirmation} command=${command} subject=${subject} onClose=${onClose} />`);
   async function invite() {
     const { node } = await api("federation/next");
     setAsking(html`<${Invitation} name=${node} onClose=${onClose} />`);
   }
-  const words = filter.toLowerCase().split(/\s+/);
-  const text = (node) => [node.name, node.state, ...node.flags, node.verdict].join(" ").toLowerCase();
-  const nodes = view.nodes.filter((node) => words.every((word) => text(node).includes(word)));
+  const listed = view.nodes.filter(({ troubled }) => troubled || only === "all");
+  const nodes = matching(listed, filter, (node) => [node.name, node.state, ...node.flags, node.verdict]);
   return html`
     <${Heading} title="Federation" description="The server at ${view.server}">
       <${Button} action=${invite}>Invite a node<//>
@@ -85,13 +48,10 @@ export function Federation() {
       <section class="card wide">
         <div class="bar">
           <h2>Devices</h2>
-          <input
-            type="search"
-            placeholder="Filter"
-            aria-label="Filter the devices"
-            value=${filter}
-            onInput=${({ target }) => setFilter(target.value)}
-          />
+          <div class="actions">
+            <${Segments} name="Devices listed" labels=${LISTS} chosen=${only} choose=${setOnly} />
+            <${Filter} name="Filter the devices" text=${filter} onInput=${setFilter} />
+          </div>
         </div>
         <table class="rows">
           <${Header} names=${["Node", "State", "Rounds", "Device", "Certificate", "Commands"]} />
@@ -101,19 +61,12 @@ export function Federation() {
             )}
           </tbody>
         </table>
+        ${!nodes.length && view.nodes.length > 0 && html`<p class="empty">No device matches.</p>`}
       </section>
     </div>
     ${asking}
   `;
 }
-
-const Header = ({ names }) => html`
-  <thead>
-    <tr>
-      ${names.map((name) => html`<th>${name}</th>`)}
-    </tr>
-  </thead>
-`;
 
 /** The jobs that are running or waiting, in order, and then those that ended last. */
 function Queue({ jobs, stale, confirm }) {
@@ -201,13 +154,12 @@ function Device({ node, stale, confirm }) {
   return html`
     <tr data-device=${node.name}>
       <td class="name"><b>${node.name}</b></td>
-      <td>
+      <td class="status">
         <${Pill} status=${stale && node.state !== "revoked" ? "unknown" : node.state} />
-        ${!stale && node.flags.map((flag) => html`<${Pill} key=${flag} status=${flag} />`)}
         <p class="caption">${!stale && node.since && `since ${when(node.since)}`}</p>
       </td>
       <td class="main">
-        ${node.rounds}
+        ${!stale && node.flags.map((flag) => html`<${Pill} key=${flag} status=${flag} />`)} ${node.rounds}
         <p class="fault">${node.verdict}</p>
       </td>
       <td class="caption">${node.device}</td>
@@ -232,38 +184,5 @@ function Device({ node, stale, confirm }) {
         }
       </td>
     </tr>
-  `;
-}
-
-/** Asks first, and then shows the token, which is not kept. */
-function Invitation({ name, onClose }) {
-  const [made, setMade] = useState(null);
-  const invite = async () => setMade(await api("federation/invite", { node: name }));
-  if (!made) {
-    return html`
-      <${Dialog}
-        key="asking"
-        title="Invite ${name}?"
-        verb="Invite ${name}"
-        action=${invite}
-        stays
-        onClose=${onClose}
-      >
-        <p>This makes a token with which one device can join as ${name}, once.</p>
-      <//>
-    `;
-  }
-  return html`
-    <${Dialog} key="made" title="The invitation for ${name}" onClose=${onClose}>
-      <p>Run this on the device within ${made.hours} hours. Add --data PATH if its data is elsewhere.</p>
-      <p>Whoever holds the token can join, so send it privately.</p>
-      <textarea
-        class="token"
-        readonly
-        aria-label="The command that joins"
-        value=${made.command}
-        onFocus=${({ target }) => target.select()}
-      />
-    <//>
   `;
 }

@@ -3,6 +3,7 @@
 import { api, link, useFollowed } from "./api.js";
 import { loadPlotly } from "./report.js";
 import { store } from "./store.js";
+import { Filter, Header, matching } from "./tables.js";
 import { Button, count, Heading, html, Notice, Pill, Unanswered, when } from "./ui.js";
 
 const selection = store({ filter: "", ticked: [] }, "selection");
@@ -21,10 +22,8 @@ export function Runs() {
   if (!(lastSeen = view)) return html`<${Unanswered} error=${error} />`;
   if (view.rows.length) loadPlotly().catch(() => {}); // while the user chooses
 
-  const words = filter.toLowerCase().split(/\s+/);
-  const text = (row) =>
-    [row.title, row.name, row.about, row.defence, row.attack, row.status].join(" ").toLowerCase();
-  const matching = view.rows.filter((row) => words.every((word) => text(row).includes(word)));
+  const texts = (row) => [row.title, row.name, row.about, row.defence, row.attack, row.status];
+  const rows = matching(view.rows, filter, texts);
   const chosen = ticked.filter((name) => view.rows.some((row) => row.name === name));
   const toggle = (name) =>
     selection.set({
@@ -32,13 +31,7 @@ export function Runs() {
     });
   return html`
     <${Heading} title="Runs" description="The runs and sweeps in ${view.folder}">
-      <input
-        type="search"
-        placeholder="Filter"
-        aria-label="Filter"
-        value=${filter}
-        onInput=${({ target }) => selection.set({ filter: target.value })}
-      />
+      <${Filter} name="Filter" text=${filter} onInput=${(filter) => selection.set({ filter })} />
       ${
         chosen.length > 0 &&
         html`<${Button} class="link" action=${() => selection.set({ ticked: [] })}>Untick all<//>`
@@ -54,21 +47,16 @@ export function Runs() {
     <${Notice} text=${error?.message} />
     <section class="card">
       <table class="rows runs">
-        <thead>
-          <tr>
-            <td />
-            ${["Run", "Defence", "Attack", "Score", "Status"].map((name) => html`<th>${name}</th>`)}
-          </tr>
-        </thead>
+        <${Header} names=${["", "Run", "Defence", "Attack", "Score", "Status"]} />
         <tbody>
-          ${matching.map(
+          ${rows.map(
             (row) => html`
               <${Row} key=${row.name} row=${row} ticked=${chosen.includes(row.name)} toggle=${toggle} />
             `,
           )}
         </tbody>
       </table>
-      ${!matching.length && html`<p class="empty">${view.rows.length ? "No run matches." : NO_RUNS}</p>`}
+      ${!rows.length && html`<p class="empty">${view.rows.length ? "No run matches." : NO_RUNS}</p>`}
     </section>
   `;
 }

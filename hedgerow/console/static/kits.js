@@ -15,7 +15,7 @@ export function KitsDialog({ view, onClose }) {
   const fields = new Map(view.form.flatMap((group) => group.fields).map((field) => [field.key, field]));
   const { key, label, example } = fields.get("federation.mode").value.includes("decentral") ? PEERS : SERVER;
   const address = unsent(draft.use(), key) ?? fields.get(key).value;
-  const provision = () => withSound((toml) => download(`${view.stem}-kits.tar.gz`, "kits", { toml }));
+  const provision = () => withSound((design) => download(`${view.stem}-kits.tar.gz`, "kits", design));
   return html`
     <${Dialog} title="Kits for real machines" verb="Download" action=${provision} onClose=${onClose}>
       <p>

@@ -1,10 +1,12 @@
 // A report's facts, charts and tables, drawn as in its offline page and kept up to date in place.
 
 import { sleep } from "./api.js";
-import { html, Sideways, Table, toast } from "./ui.js";
+import { Scrolling, Table } from "./tables.js";
+import { count, html, toast } from "./ui.js";
 import { useEffect, useMemo, useRef, useState } from "./vendor/hooks.js";
 
-const PAINTING = 20; // milliseconds
+const MOST_UNSCROLLED = 20;
+const SETTLING = 3000; // milliseconds
 
 let loading;
 let turn = Promise.resolve();
@@ -39,18 +41,28 @@ export const Card = ({ name, title, caption, width = "", children }) => html`
   </section>
 `;
 
-export const tableCard = ({ title, header, rows }) => html`
-  <${Card} key=${title} name=${title} title=${title} width="wide">
-    <${Sideways} name=${title}><${Table} header=${header} rows=${rows} /><//>
-  <//>
-`;
+/** A long list of nodes or cells scrolls within its card, or it would push all else pages down. */
+export function tableCard({ title, header, rows, narrow }) {
+  const long = Boolean(header[0]) && rows.length > MOST_UNSCROLLED;
+  return html`
+    <${Card}
+      key=${title}
+      name=${title}
+      title=${title}
+      caption=${long && `Scroll for all ${count(rows.length)} rows.`}
+      width=${narrow ? "third" : "wide"}
+    >
+      <${Scrolling} name=${title} long=${long}><${Table} header=${header} rows=${rows} /><//>
+    <//>
+  `;
+}
 
 export const Folded = ({ title, text }) =>
   text &&
   html`
     <details class="card wide">
       <summary>${title}</summary>
-      <${Sideways} name=${title}><pre>${text}</pre><//>
+      <${Scrolling} name=${title}><pre>${text}</pre><//>
     </details>
   `;
 
@@ -94,19 +106,20 @@ function Frames({ figure: { data, layout, frames }, ...rest }) {
 }
 
 /** Plotly owns what is inside, which is `aria-busy` until it is first drawn. A chart that is out of the window
- *  is drawn after those in it, and is not redrawn until it comes in. */
+ *  is drawn after those in it, and is not redrawn until it comes in or its figure has stopped changing. */
 function Plot({ title, figure, wide }) {
   const element = useRef();
   const [drawn, setDrawn] = useState(null);
   const [inView, setInView] = useState(false);
   useEffect(() => {
-    if (drawn === figure || (drawn && !inView)) return;
+    if (drawn === figure) return;
     let wanted = true;
     async function draw() {
       await loadPlotly();
+      if (drawn && !inView) await sleep(SETTLING);
       // One at a time, so that the browser paints and takes input between them.
       if (element.current?.getBoundingClientRect().top > innerHeight)
-        await (turn = turn.then(() => sleep(PAINTING)));
+        await (turn = turn.then(() => sleep(0)));
       if (!wanted || !element.current) return;
       await Plotly.react(element.current, { ...figure, config: { displayModeBar: false } });
       setDrawn(figure);
@@ -142,5 +155,5 @@ function Plot({ title, figure, wide }) {
       aria-busy=${!drawn}
     />
   `;
-  return html`<div class="sideways" tabindex=${columns ? 0 : null}>${plot}</div>`;
+  return html`<div class="scroll" tabindex=${columns ? 0 : null}>${plot}</div>`;
 }

@@ -3,29 +3,19 @@
 import { api } from "./api.js";
 import { withSound } from "./draft.js";
 import { count, Dialog, html } from "./ui.js";
-import { useEffect, useState } from "./vendor/hooks.js";
 
 /** Queue the design as a job, or with `axes` as a sweep, and show the queue. */
 export async function submit(axes) {
-  await withSound((toml) => api("federation/submit", { toml, axes }));
+  await withSound(({ toml }) => api("federation/submit", { toml, axes }));
   location.hash = "#federation";
 }
 
-/** Who would run the job. The drawing has the default number of nodes, but a job has the federation's. */
+/** Who would run the job. */
 export function Members({ view }) {
-  const [size, setSize] = useState();
-  useEffect(
-    () =>
-      void api("federation/size").then(
-        ({ nodes }) => setSize(nodes),
-        () => {},
-      ),
-    [],
-  );
   const stated = view.form
     .flatMap(({ fields }) => fields)
     .find(({ key }) => key === "federation.nodes").value;
-  const [nodes, why] = stated ? [Number(stated), "as Nodes says"] : [size, "which is the whole federation"];
+  const [nodes, why] = stated ? [Number(stated), "as Nodes says"] : [view.size, "which is the whole federation"];
   return html`<p>${nodes && `It is for ${count(nodes)} nodes, node-0 to node-${nodes - 1}, ${why}.`}</p>`;
 }
 

@@ -12,15 +12,15 @@ const FIRST_AXES = [
 ];
 
 export function SweepDialog({ view, where, onClose }) {
-  const { toml, axes: typed } = draft.use();
+  const { toml, size, axes: typed } = draft.use();
   const axes = typed ?? FIRST_AXES;
   const [{ plan, error }, setChecked] = useState({});
   const [keys, setKeys] = useState({});
-  useEffect(() => void api("sweep/keys", { toml }).then(setKeys, () => {}), []);
+  useEffect(() => void api("sweep/keys", { toml, size }).then(setKeys, () => {}), []);
   useEffect(() => {
     let latest = true;
     const check = async () => {
-      const checked = await api("sweep/plan", { toml, axes }).then(
+      const checked = await api("sweep/plan", { toml, size, axes }).then(
         (plan) => ({ plan }),
         (error) => ({ error }),
       );
@@ -29,7 +29,7 @@ export function SweepDialog({ view, where, onClose }) {
     };
     const timer = setTimeout(check, 400);
     return () => ((latest = false), clearTimeout(timer));
-  }, [axes]);
+  }, [axes, size]);
 
   const change = (at, changes) => draft.set({ axes: axes.with(at, { ...axes[at], ...changes }) });
   const add = () => {
@@ -40,7 +40,7 @@ export function SweepDialog({ view, where, onClose }) {
   };
   async function start() {
     if (where === "federation") return submit(axes);
-    const { run } = await withSound((toml) => api("sweep/start", { toml, axes }));
+    const { run } = await withSound(({ toml }) => api("sweep/start", { toml, axes }));
     location.hash = link("run", run);
   }
   return html`

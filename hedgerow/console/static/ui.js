@@ -104,34 +104,6 @@ export function Dialog({ title, verb, action, danger, stays, onClose, children }
   `;
 }
 
-/** A region that may be wider than its card, and that the keyboard can scroll. */
-export const Sideways = ({ name, children }) => html`
-  <div class="sideways" tabindex="0" role="group" aria-label=${name}>${children}</div>
-`;
-
-export const Table = ({ header, rows }) => html`
-  <table>
-    <thead>
-      <tr>
-        ${header.map((name) =>
-          name
-            ? html`<th>${name}</th>`
-            : html`<td />`,
-        )}
-      </tr>
-    </thead>
-    <tbody>
-      ${rows.map(
-        (row) => html`
-          <tr>
-            ${row.map((value) => html`<td>${value}</td>`)}
-          </tr>
-        `,
-      )}
-    </tbody>
-  </table>
-`;
-
 export const count = (number) => number.toLocaleString("en");
 
 const [DAY, TIME] = [{ dateStyle: "medium" }, { timeStyle: "medium" }];

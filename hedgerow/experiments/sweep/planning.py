@@ -91,9 +91,9 @@ def load(
         return _plan(SweepFile.parse(table), path.parent, changes, nodes)
 
 
-def plan_of(table: Table, folder: Path) -> Plan:
+def plan_of(table: Table, folder: Path, nodes: int | None = None) -> Plan:
     """The plan in the table of a sweep file that lies in `folder`."""
-    return _plan(SweepFile.parse(table), folder, {}, None)
+    return _plan(SweepFile.parse(table), folder, {}, nodes)
 
 
 def _plan(file: SweepFile, folder: Path, changes: Table, nodes: int | None) -> Plan:
