@@ -14,7 +14,6 @@ from functools import cache, partial
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import network
 import network_roles as roles
@@ -34,7 +33,6 @@ from hedgerow.jobs.evaluator import Evaluator
 from hedgerow.network import LocalGrid
 from hedgerow.network.arrays import pack, unpack
 from hedgerow.network.compression import quantiser
-from hedgerow.network.compression.replies import ReplyRounder
 from hedgerow.rules.default import DEFAULT_RULE
 from hedgerow.scenario import Scenario
 from hedgerow.strategies import DefendedGrid, RobustStrategy
@@ -236,19 +234,13 @@ def attacked(attack, bits, seed):
 
 
 def attacks():
-    def forgetful(self, key, values, code=ReplyRounder.code):
-        self.errors.clear()
-        return code(self, key, values)
-
-    print(f"Sieve, 4 of 20 attack; mean of {options.seeds} seeds. Accuracy (%), then any backdoor's success:")
-    usual = ReplyRounder.code
+    print(f"Sieve, 4 of 20 attack; seeds {options.seeds}. Mean accuracy (%), then any backdoor's success:")
     for name, attack in ATTACKS.items():
         cells = []
-        for bits, code in ((None, usual), (options.bits, usual), (options.bits, forgetful)):
-            with patch.object(ReplyRounder, "code", code):
-                runs = [attacked(attack, bits, seed) for seed in range(1, options.seeds + 1)]
-            cells.append("{:.2f}, {:.1f}".format(*np.mean(runs, axis=0)).removesuffix(", nan"))
-        print("  {}: exact {}; rounded {}; without error feedback {}".format(name, *cells))
+        for bits in (None, *options.bits):
+            scores = np.mean([attacked(attack, bits, seed) for seed in options.seeds], axis=0)
+            cells.append("{} bits {:.2f}, {:.1f}".format(bits or 32, *scores).removesuffix(", nan"))
+        print(f"  {name}:", "; ".join(cells), flush=True)
 
 
 if __name__ == "__main__":
@@ -256,8 +248,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
     parser.add_argument("--data", required=True, help="the folder that holds MNIST, or is to")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--bits", type=int, default=2, help="for the case `attacks`")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13], help="for the case `attacks`")
+    parser.add_argument("--bits", type=int, nargs="+", default=[2], help="for the case `attacks`")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 from hedgerow.attacks.base import Attack
 from hedgerow.attacks.collusion import Coalitions
-from hedgerow.common.states import State, nest, part
 from hedgerow.layout import Array, TrainRequest
-from hedgerow.network.compression.replies import ReplyRounders
+from hedgerow.network.compression.replies import ReplyRounder
 from hedgerow.rules import Context, Rule
 from hedgerow.strategies.screening import Rejection, Screen
 
@@ -27,23 +26,15 @@ class _Hook(Coalitions):
         self, assignment: Mapping[int, Attack], seed: int, bits: int | None, victim: int | None = None
     ) -> None:
         super().__init__(assignment, seed, victim=victim)
-        self._rounders = ReplyRounders(bits) if bits else None
-
-    def state(self) -> State:
-        return super().state() | nest(rounding={} if self._rounders is None else self._rounders.state())
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        if self._rounders is not None:
-            self._rounders.restore(part(state, "rounding"))
+        self._bits = bits
 
     def _as_sent(self, screen: Screen, node: int, update: Array) -> Array:
         """`update` as a reply would round it, so that the victim gets what a node could have sent."""
         request = TrainRequest(screen.sent, screen.layout, screen.exchange, 0)
         reply = request.reply(update, screen.sent)
-        return request.update(
-            reply if self._rounders is None else self._rounders[node].rounded(reply, screen.sent)
-        )
+        if self._bits:
+            reply = ReplyRounder(self._bits, node).rounded(reply, screen.sent)
+        return request.update(reply)
 
 
 class ServerHook(_Hook):
@@ -102,9 +93,7 @@ class PeerHook(_Hook):
                 honest |= {-1 - node: row for node, row in members.items()}
             crafted = coalition.craft(updates, members, honest, len(ids), context, rule, informed=True)
             for node, update in zip(members, crafted, strict=True):
-                if why := screen.replace(
-                    node, update if self._rounders is None else self._as_sent(screen, node, update)
-                ):
+                if why := screen.replace(node, self._as_sent(screen, node, update) if self._bits else update):
                     refused[node] = why
         return refused
 

@@ -61,22 +61,15 @@ def test_only_weights_are_rounded(array):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("is_gradient", [False, True])
-def test_the_errors_of_successive_replies_cancel(dtype, is_gradient):
-    sent, rounder = WEIGHTS.astype(dtype), ReplyRounder(1, node=0)
-    update = 0.1 * WEIGHTS[::-1]
+def test_the_errors_of_many_nodes_replies_cancel(dtype, is_gradient):
+    sent, update = WEIGHTS.astype(dtype), 0.1 * WEIGHTS[::-1]
     reply = (update if is_gradient else sent + update).astype(dtype)
-    got = np.array([rounder.rounded([reply], [sent])[0] for _ in range(50)])
+    got = np.array([ReplyRounder(1, node).rounded([reply], [sent])[0] for node in range(100)])
     assert got.dtype == dtype
     one, mean = (
         np.linalg.norm(each - reply) / np.linalg.norm(update) for each in (got[0], got.mean(0, float))
     )
-    assert 0.5 < one < 0.7 and mean < 0.03
-
-
-def test_a_wild_update_leaves_no_error_behind():
-    rounder = ReplyRounder(2, node=0)
-    rounder.rounded([WEIGHTS[::-1] * 1e9], [WEIGHTS])
-    assert abs(rounder.rounded([WEIGHTS * 1.1], [WEIGHTS])[0] - WEIGHTS).max() < 1
+    assert 0.6 < one < 0.85 and mean < 0.09
 
 
 def damaged(content, random):

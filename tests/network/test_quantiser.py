@@ -24,9 +24,18 @@ def test_any_data_is_rounded_as_well_as_even_levels_round_a_normal(kind, bits, e
     assert np.sum(missed**2) < 1.15 * error * np.sum(values.astype(float) ** 2)
 
 
-def test_a_block_of_zeros_stays_zero_beside_large_values():
+@pytest.mark.parametrize("kind", DATA)
+@pytest.mark.parametrize("bits", [1, 2, 4, 8])
+def test_an_unbiased_code_goes_as_far_along_the_values_as_they_do(kind, bits):
+    values = DATA[kind].astype(np.float32)
+    decoded = decode(encode(values, bits, unbiased=True), len(values))
+    assert decoded @ DATA[kind] / (DATA[kind] @ DATA[kind]) == pytest.approx(1, abs=0.004)
+
+
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_a_block_of_zeros_stays_zero_beside_large_values(unbiased):
     values = np.repeat(np.float32([1e6, 0, -1e-6]), 256)
-    large, zero, small = decode(encode(values, 2), len(values)).reshape(3, -1)
+    large, zero, small = decode(encode(values, 2, unbiased=unbiased), len(values)).reshape(3, -1)
     assert not zero.any() and abs(small).max() < 1e-5 < abs(large).max()
 
 

@@ -4,7 +4,6 @@ The server knows which models each node holds, because every request says which 
 their order. A node that connects again says which it still has.
 """
 
-import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from threading import Lock
@@ -20,7 +19,7 @@ from hedgerow.network.arrays import array_records
 from hedgerow.network.compression.models import ModelRounder
 from hedgerow.network.compression.patches import Arrays, size_of
 from hedgerow.network.compression.quantiser import STEPS
-from hedgerow.network.compression.replies import ReplyRounder, ReplyRounders, Sent, compact
+from hedgerow.network.compression.replies import ReplyRounder, Sent, compact
 from hedgerow.network.compression.rounding import buffers_in
 from hedgerow.network.compression.versions import NOTHING, Model, Version, rebuilt
 from hedgerow.network.grid import OwnContent
@@ -55,9 +54,8 @@ class _Instructions(BaseModel):
         max_length=MOST_RECORDS + EARLIER_MODELS
     )
     """Those of these models, and then those of the earlier ones to keep."""
-    bits: Literal[0, 1, 2, 4, 8] = 0
+    bits: Literal[0, 1, 2, 4, 8]
     """The bits of the reply's values, if they are to be rounded."""
-    run: int = 0
 
 
 class Rounding:
@@ -66,9 +64,7 @@ class Rounding:
     def __init__(self, bits: int) -> None:
         if bits not in STEPS:
             raise SettingError(f"bits must be 1, 2, 4 or 8, not {bits!r}")
-        self.bits, self.run = bits, secrets.randbits(63)
-        self.nodes = ReplyRounders(bits)
-        """The state of those nodes that live in this process."""
+        self.bits = bits
         self._models, self._lock = ModelRounder(bits), Lock()
         self._own_models: dict[str, ModelRounder] = {}
         """By node. It alone decides its own model, so no other may be rounded against that."""
@@ -84,11 +80,10 @@ class Rounding:
     def state(self) -> State:
         with self._lock:
             own = nest(**{node: rounder.state() for node, rounder in self._own_models.items()})
-            return nest(models=self._models.state(), own=own, nodes=self.nodes.state())
+            return nest(models=self._models.state(), own=own)
 
     def restore(self, state: State) -> None:
         self._models.restore(part(state, "models"))
-        self.nodes.restore(part(state, "nodes"))
         own, self._own_models = part(state, "own"), {}
         for node in {key.partition("/")[0] for key in own}:
             self._own_rounder(node).restore(part(own, node))
@@ -128,10 +123,10 @@ class Parcel:
             passed = {step.base for model in self.models.values() for step in model.steps}
             others = (version for version in held if version not in kept)
             kept += sorted(others, key=lambda version: version.digest in passed)[:EARLIER_MODELS]
-        said = {"keys": list(self.models), "digests": [version.digest for version in kept]}
-        rounding = {"bits": self.bits, "run": self._rounding.run} if self._rounding and self.bits else {}
+        digests = [version.digest for version in kept]
+        told = ConfigRecord({"keys": list(self.models), "digests": digests, "bits": self.bits})
         records = {key: model.record_for(held) for key, model in self.models.items()}
-        entries = {**self.content, **records, _KEY: ConfigRecord({**said, **rounding})}
+        entries = {**self.content, **records, _KEY: told}
         return flower.filled(RecordDict(), entries), tuple(kept)
 
 
@@ -141,22 +136,23 @@ class Opened:
 
     message: Message
     sent: Sent = field(default_factory=dict)
-    rounder: ReplyRounder | None = None
+    bits: int = 0
     buffers: Collection[str] = ()
 
     @classmethod
-    def of(cls, message: Message, models: Sent, rounder: ReplyRounder | None = None) -> "Opened":
+    def of(cls, message: Message, models: Sent, bits: int) -> "Opened":
         """`message` with the app's own copy of `models`, which it may change or empty."""
         records = {key: flower.filled(ArrayRecord(), arrays) for key, arrays in models.items()}
         content = flower.copied(flower.filled(RecordDict(), {**message.content, **records}))
         buffers = {name for arrays in models.values() for name in buffers_in(content, arrays)}
-        return cls(flower.restamp(message, content), models, rounder, buffers)
+        return cls(flower.restamp(message, content), models, bits, buffers)
 
     def compact(self, reply: Message) -> Message:
         """The app's `reply` as it travels."""
         if not (self.sent and reply.has_content()):
             return reply
-        return flower.restamp(reply, compact(reply.content, self.sent, self.rounder, self.buffers))
+        rounder = ReplyRounder(self.bits, reply.metadata.src_node_id) if self.bits else None
+        return flower.restamp(reply, compact(reply.content, self.sent, rounder, self.buffers))
 
 
 class ModelCache:
@@ -164,14 +160,13 @@ class ModelCache:
 
     def __init__(self) -> None:
         self._models: dict[str, Arrays] = {}
-        self._rounder: tuple[int, ReplyRounder] | None = None
 
     @property
     def digests(self) -> Sequence[str]:
         return list(self._models)
 
     def forget(self) -> None:
-        self._models, self._rounder = {}, None
+        self._models = {}
 
     def open(self, message: Message) -> Opened:
         """The request that `message` stands for. After a `WireError` it holds nothing, and so is sent all."""
@@ -188,6 +183,4 @@ class ModelCache:
             self._models = {digest: held[digest] for digest in told.digests}
         except (KeyError, ValidationError):
             raise WireError("a request's instructions for its models cannot be followed") from None
-        if told.bits and (not self._rounder or self._rounder[0] != told.run):
-            self._rounder = told.run, ReplyRounder(told.bits, message.metadata.dst_node_id)
-        return Opened.of(message, models, self._rounder[1] if self._rounder and told.bits else None)
+        return Opened.of(message, models, told.bits)

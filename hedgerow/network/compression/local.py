@@ -1,7 +1,6 @@
 """Rounding for nodes that live in this process."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from flwr.app import Message
 
@@ -41,13 +40,11 @@ class RoundingGrid(WrappingGrid):
             if (key := id(message.content)) not in shared:
                 parcel = Parcel(message, self.rounding)
                 models = {name: model.arrays for name, model in parcel.models.items()}
-                shared[key] = parcel, Opened.of(message, models)
+                shared[key] = parcel, Opened.of(message, models, parcel.bits)
             waiting.setdefault((message.metadata.dst_node_id, message.metadata.message_id), []).append(
                 shared[key]
             )
             requests.append(flower.restamp(message, shared[key][1].message.content))
         for reply in self.grid.stream(requests, timeout):
-            node = reply.metadata.src_node_id
-            parcel, opened = waiting[node, reply.metadata.reply_to_message_id].pop(0)
-            rounder = self.rounding.nodes[node] if parcel.bits else None
-            yield Arrival(replace(opened, rounder=rounder).compact(reply), parcel.sent).read()
+            parcel, opened = waiting[reply.metadata.src_node_id, reply.metadata.reply_to_message_id].pop(0)
+            yield Arrival(opened.compact(reply), parcel.sent).read()

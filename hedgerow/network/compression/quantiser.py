@@ -32,28 +32,32 @@ def code_size(count: int, bits: int) -> int:
     return 1 + _SEED + _blocks(count) * (2 + BLOCK * bits // 8)
 
 
-def encode(values: Vector, bits: int, salt: int = 0) -> bytes | None:
-    """The code of `values`, or None if their squares are not finite. Each `salt` rounds them differently."""
+def encode(values: Vector, bits: int, salt: int = 0, *, unbiased: bool = False) -> bytes | None:
+    """The code of `values`, or None if their squares are not finite. Each `salt` rounds them differently.
+
+    By default it has the least error, and so falls short of `values`. If it is `unbiased`, each block is
+    lengthened until its error is at right angles to it, and the errors of many codes cancel in their mean.
+    """
     if spare := -len(values) % BLOCK:
         values = np.concatenate([values, np.zeros(spare, np.float32)])
     blocks = values.reshape(-1, BLOCK)
     with np.errstate(all="ignore"):
-        scales = np.sqrt(np.einsum("ij,ij->i", blocks, blocks) / BLOCK)
+        scales = np.sqrt(_products(blocks, blocks) / BLOCK)
     if not np.isfinite(scales).all():
         return None
-    stored = ((scales.view(np.uint32) + 0x8000) >> 16).astype("<u2").tobytes()
-    seed = hashlib.sha256(b"%d/%b" % (salt, stored)).digest()[:_SEED]
-    scales = _scales(stored)
+    seed = hashlib.sha256(b"%d/%b" % (salt, _stored(scales))).digest()[:_SEED]
     units = np.divide(_UNIT, scales, out=np.zeros_like(scales), where=scales > 0)
-    parts, levels = [bytes([bits]), seed, stored], 1 << bits
+    packed, count = [], 1 << bits
     for rows, signs in _chunks(seed, len(blocks)):
         signs *= blocks[rows]
         signs *= units[rows]
         rotated = _transform(np.rint(signs, out=signs))
         rotated *= 1 / (_SIDE * _UNIT * STEPS[bits])
-        rotated += levels / 2
-        parts.append(_packed(rotated.clip(0, levels - 1, out=rotated).astype(np.uint8).ravel(), bits))
-    return b"".join(parts)
+        levels = np.floor(rotated).clip(-count / 2, count / 2 - 1)
+        if unbiased:
+            scales[rows] *= _products(rotated, rotated) / _products(rotated, levels + 0.5).clip(1)
+        packed.append(_packed((levels + count / 2).astype(np.uint8).ravel(), bits))
+    return b"".join([bytes([bits]), seed, _stored(scales), *packed])
 
 
 def decode(code: bytes | memoryview, count: int) -> Vector:
@@ -74,6 +78,14 @@ def decode(code: bytes | memoryview, count: int) -> Vector:
 
 def _blocks(count: int) -> int:
     return -(-count // BLOCK)
+
+
+def _products(blocks: Array, others: Array) -> Array:
+    return np.einsum("ij,ij->i", blocks, others)[:, None]
+
+
+def _stored(scales: Array) -> bytes:
+    return ((scales.view(np.uint32) + 0x8000) >> 16).astype("<u2").tobytes()
 
 
 def _scales(stored: bytes | memoryview) -> Array:

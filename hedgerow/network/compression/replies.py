@@ -5,66 +5,40 @@ patch to the exact one, so its strategy sees the node's update and none of the m
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from flwr.app import ArrayRecord, RecordDict
 
-from hedgerow.common.states import State, nest
 from hedgerow.layout import Array, Vector
 from hedgerow.network import flower
 from hedgerow.network.arrays import array_records, pack, unpack
 from hedgerow.network.compression import patches, quantiser
 from hedgerow.network.compression.patches import Arrays, Change, Op, is_alike, is_same
-from hedgerow.network.compression.rounding import difference, is_roundable, squared
+from hedgerow.network.compression.rounding import difference, is_roundable
 from hedgerow.network.wire import WireError
 
 Sent = Mapping[str, Arrays]
 """A request's arrays, by the key of their record."""
 
 
+@dataclass(frozen=True)
 class ReplyRounder:
-    """Rounds one node's updates to `bits`, and adds what each rounding misses to the next (error feedback).
+    """Rounds the updates of `node` to `bits` without bias, so that the errors cancel over nodes and rounds.
 
-    The errors then cancel in any average over rounds, such as those by which Sieve tells a steady lie.
+    No error is carried into the next update, since that would double the noise in each one that a rule sees.
     """
 
-    def __init__(self, bits: int, node: int) -> None:
-        self.bits, self._node = bits, node
-        self.errors: State = {}
+    bits: int
+    node: int
 
-    def code(self, key: str, values: Vector) -> bytes | None:
-        """The code of `values`, which are an update of the array `key`."""
-        error = self.errors.pop(key, None)
-        # The error of one wild update would otherwise drown the next ones.
-        if error is not None and error.shape == values.shape and squared(error) < 4 * squared(values):
-            values = values + error
-        if code := quantiser.encode(values, self.bits, self._node):
-            self.errors[key] = values - quantiser.decode(code, len(values))
-        return code
+    def code(self, update: Vector) -> bytes | None:
+        return quantiser.encode(update, self.bits, self.node, unbiased=True)
 
     def rounded(self, reply: Sequence[Array], sent: Sequence[Array]) -> list[Array]:
         """The arrays of `reply` as the server would get them."""
         names = list(map(str, range(len(sent))))
         content, base = RecordDict({"": pack(names, reply)}), {"": dict(pack(names, sent))}
         return unpack(array_records(expand(compact(content, base, self), base))[""])
-
-
-class ReplyRounders(dict[int, ReplyRounder]):
-    """By node, the rounders of those that live in this process."""
-
-    def __init__(self, bits: int) -> None:
-        self._bits = bits
-
-    def __missing__(self, node: int) -> ReplyRounder:
-        return self.setdefault(node, ReplyRounder(self._bits, node))
-
-    def state(self) -> State:
-        return nest(**{str(node): rounder.errors for node, rounder in self.items()})
-
-    def restore(self, state: State) -> None:
-        self.clear()
-        for key, error in state.items():
-            node, _, name = key.partition("/")
-            self[int(node)].errors[name] = error
 
 
 def compact(
@@ -83,7 +57,7 @@ def compact(
                 changes[name] = Op.SAME, b""
             elif rounder and old and name not in buffers and is_alike(array, old) and is_roundable(array):
                 op, values = difference(array, old)
-                if code := rounder.code(f"{key}/{name}", values):
+                if code := rounder.code(values):
                     changes[name] = op, code
         if patch := patches.diff(record, base, changes):
             records[key] = patches.to_record(chosen, [patch])
