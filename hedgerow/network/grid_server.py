@@ -56,7 +56,7 @@ class GridServer:
         """The certificate with which each node last connected, or its renewal."""
         self._roster = roster
         self._held: dict[int, Held] = {}
-        """The models that each node held when its last connection ended."""
+        """The models that each node may have held when its last connection ended."""
         self._streams: Counter[str] = Counter()
         self._commands: Counter[str] = Counter()
         self._told: dict[tuple[str, str], float] = {}
@@ -152,7 +152,7 @@ class GridServer:
             link = NodeLink(
                 call, certificate, self.traffic[node], _WINDOWS.get(said.get(wire.WINDOW_KEY, ""), 1)
             )
-            before = self.links[node].held if node in self.links else self._held.get(node, ())
+            before = self.links[node].may_hold if node in self.links else self._held.get(node, ())
             link.held = tuple(each for each in before if each.digest in said.get(wire.MODELS_KEY, ""))
             if cause := await self._serve(node, link):
                 self._tell(logging.WARNING, "dropped %s: %s", name, cause)
@@ -199,7 +199,7 @@ class GridServer:
         finally:
             if self.links.get(node) is link:
                 del self.links[node]
-                self.departures[node], self._held[node] = time.time(), link.held
+                self.departures[node], self._held[node] = time.time(), link.may_hold
             if not (cause or self._closing):
                 self._tell(logging.INFO, "%s is disconnected", node_name(node))
         return cause

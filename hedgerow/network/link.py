@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from contextlib import suppress
+from itertools import chain
 
 import grpc
 from cryptography import x509
@@ -33,6 +35,7 @@ class NodeLink:
         self.certificate = certificate
         self.held: Held = ()
         """The models that the node will hold once it has read all that has been written to it."""
+        self._held_earlier: deque[Held] = deque(maxlen=window)
         self.opened = time.time()
         self._call = call
         self._traffic = traffic
@@ -53,6 +56,11 @@ class NodeLink:
     def abandoned(self) -> bool:
         """Whether the node is still busy with a request whose reply is no longer wanted."""
         return any(request.batch.over for request in self._asked.values())
+
+    @property
+    def may_hold(self) -> Held:
+        """The models that the node may be left with, if the stream ends before it has read its requests."""
+        return tuple(dict.fromkeys(chain(self.held, *self._held_earlier)))
 
     @property
     def ended(self) -> bool:
@@ -127,6 +135,7 @@ class NodeLink:
     async def _ask(self, request: Request) -> None:
         self._asked[request.serial] = request
         self._traffic.messages_sent += 1
+        self._held_earlier.appendleft(self.held)
         assert request.outgoing
         frames, self.held = request.outgoing.frames(request.message, request.serial, self.held)
         request.outgoing = None

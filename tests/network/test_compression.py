@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 from collections import defaultdict
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -38,7 +39,8 @@ def train(grid, arrays, nodes=(0,), **config):
     content = RecordDict({"arrays": record(arrays), "config": ConfigRecord(config)})
     replies = grid.send_and_receive([Message(content, node, "train") for node in nodes], timeout=60)
     traffic = grid.take_traffic()
-    return named(replies[0].content["arrays"]), [traffic[node].bytes_sent for node in nodes]
+    content = next(reply.content for reply in replies if reply.has_content())
+    return named(content["arrays"]), [traffic[node].bytes_sent for node in nodes]
 
 
 def noting(seen):
@@ -110,6 +112,12 @@ def test_a_node_catches_up_however_it_was_away(tmp_path, monkeypatch, bits):
         assert sent(4) < (3.1 if bits else 1.1) * usual
         reconnect()
         assert sent(5) < 1.1 * usual
+        with monkeypatch.context() as patch:  # the connection ends while a model is on its way
+            patch.setattr(away._models, "open", Mock(side_effect=EOFError))
+            before = grid.connections()[1]
+            train(grid, BACKBONE | {"head": HEAD + 0.055 * TARGET}, [0, 1])
+        eventually(lambda: grid.connections().get(1, before) != before)
+        assert sent(5.7) < (2.1 if bits else 1.1) * usual
         away._models.forget()  # as a new process would
         reconnect()
         assert sent(6) >= whole and sent(7) < 1.1 * usual
