@@ -203,7 +203,7 @@ class GrpcMailbox(Mailbox):
 
     def __init__(self, grid: GrpcGrid) -> None:
         self._grid, self._soon = grid, grid._loop.call_soon_threadsafe
-        self._inbox = Inbox()
+        self._inbox, self._arrived = Inbox(), 0.0
         self._latest, self._size, self._holds_slot = Batch(0, self._inbox, math.inf), 0, False
         self._batches: WeakSet[Batch] = WeakSet()
         self._told: WeakSet[Batch] = WeakSet()
@@ -225,7 +225,13 @@ class GrpcMailbox(Mailbox):
                 self._told.add(batch)
                 self._soon(self._grid._tell_the_late, batch)
             return None
-        return reply.read() if reply else None
+        if reply is None:
+            return None
+        self._arrived = reply.arrived
+        return reply.read()
+
+    def arrived(self) -> float:
+        return self._arrived
 
     def pause(self) -> None:
         self._release(self._size)

@@ -27,6 +27,10 @@ class Mailbox(ABC):
     def receive(self, until: float) -> Message | None:
         """The next reply, or None if there is none when `time.monotonic` reaches `until`."""
 
+    def arrived(self) -> float:
+        """When the reply that was just handed over came, by `time.monotonic`, or else the present time."""
+        return time.monotonic()
+
     def pause(self) -> None:  # noqa: B027 (most have nothing to do)
         """Nothing will be read for a while, and no node is to be held up by that."""
 

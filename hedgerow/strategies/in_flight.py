@@ -101,11 +101,11 @@ class InFlight:
         """The next reply with the request that it closes, or None if there is none `until` then."""
         if (reply := self.mailbox.receive(until)) is None:
             return None
-        node, now = reply.metadata.src_node_id, time.monotonic()
+        node, arrived = reply.metadata.src_node_id, self.mailbox.arrived()
         request = self.busy.pop(node)
         if reply.has_content():
-            self._took[node] = now - request.sent
-        is_behind = request.round < self.round or now > request.due
+            self._took[node] = arrived - request.sent
+        is_behind = request.round < self.round or arrived > request.due
         (self.behind.add if is_behind else self.behind.discard)(node)
         if request.model is None:
             why = f"its reply is {self.round - request.round} rounds old, and counts only up to {MAX_AGE}"

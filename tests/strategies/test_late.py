@@ -5,6 +5,7 @@ import math
 import time
 import weakref
 from threading import Event
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from hedgerow.common.errors import PreconditionError, SettingError
 from hedgerow.network import LocalGrid, flower
 from hedgerow.network.mailbox import PullingMailbox
 from hedgerow.scenario import Scenario
-from hedgerow.strategies import SGD, DefendedGrid, RobustStrategy, StalledError
+from hedgerow.strategies import SGD, DefendedGrid, RobustStrategy, StalledError, in_flight
 from hedgerow.strategies.collecting import MOST_LAG
+from hedgerow.strategies.in_flight import InFlight
 from hedgerow.strategies.screening import Screen
 from hedgerow.strategies.staleness import MAX_AGE, discount, discounted, rebase
 from tests.apps.quickstart.task import load_data
@@ -370,6 +372,17 @@ def test_large_late_replies_come_over_grpc_while_their_nodes_stay_available(tmp_
             eventually(lambda: grid.get_node_ids() == [0, 1])
         finally:
             go.set()
+
+
+def test_a_reply_that_came_in_time_is_not_late_for_being_read_late(tmp_path, monkeypatch):
+    with grpc_grid(scripted(towards_one), 1, tmp_path) as grid:
+        flight = InFlight(grid.mailbox())
+        flight.send([Message(RecordDict({"arrays": record(START)}), 0, "train")], 600, ())
+        grid.send_and_receive([Message(RecordDict(), 0, "query")])  # which it answers second
+        monkeypatch.setattr(in_flight, "time", Mock(monotonic=lambda: time.monotonic() + 1000))
+        assert flight.receive(math.inf).message.has_content() and not flight.behind
+        flight.send([Message(RecordDict({"arrays": record(START)}), 0, "train")], 600, ())
+        assert not flight.busy[0].is_slow
 
 
 def test_wait_for_is_refused_where_it_cannot_work(caplog):

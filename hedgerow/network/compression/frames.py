@@ -1,5 +1,6 @@
 """A server's requests and replies between the caller of a Grid and its links."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,6 +48,7 @@ class Arrival:
 
     message: Message
     sent: Sent = field(default_factory=dict)
+    arrived: float = field(default_factory=time.monotonic)
 
     def read(self) -> Message:
         """The reply that the node gave. This may take a while, so it is not for the event loop."""
