@@ -2,7 +2,7 @@
 
     python benchmarks/network.py [superlink] [krum] [fedavg] [crowd]
 
-Servers and clients are separate processes on loopback.
+Servers and clients are separate processes on loopback. It prints the tables of docs/performance-network.md.
 """
 
 import json
@@ -138,17 +138,14 @@ def on_superlink(nodes, *case):
 
 
 def compare(peer, run_peer, nodes, size, rule, rounds, peer_rounds):
+    """A row of the table, under `HEADINGS`."""
     ours = on_our_grid(roles.train, nodes, size, rule, rounds)
     theirs = run_peer(nodes, size, rule, peer_rounds)
-    print(
-        f"{rule}, {nodes} x {size}: a round takes {ours['seconds']:.4f} s, and {theirs['seconds']:.3f} s on"
-        f" {peer} ({theirs['seconds'] / ours['seconds']:.1f}x)"
+    memory = f"{ours['bytes'] / 1e6:,.0f} MB against {theirs['bytes'] / 1e6:,.0f}"
+    return (
+        f"| `{rule}`, {nodes} x {size} | {ours['seconds']:.3f} s | {theirs['seconds']:.2f} s on {peer} |"
+        f" {theirs['seconds'] / ours['seconds']:.1f}x | {memory if run_peer is on_start_server else ''} |"
     )
-    if run_peer is on_start_server:
-        print(
-            f"  peak server memory above idle is {ours['bytes'] / 1e6:.0f} MB,"
-            f" and {theirs['bytes'] / 1e6:.0f} MB ({ours['bytes'] / theirs['bytes']:.2f} of it)"
-        )
 
 
 def hold_crowd(grid, nodes, seconds=10):
@@ -161,23 +158,31 @@ def hold_crowd(grid, nodes, seconds=10):
         time.sleep(0.5)
     idle, held = (time.process_time() - cpu) / seconds, roles.memory() - empty
     small, played = roles.train(grid, nodes, "1k", "median", 8), roles.train(grid, nodes, "235k", "median", 4)
-    return (
-        f"{nodes} clients connect in {joined - started:.1f} s. Over {seconds} idle seconds {fewest} stay, in"
-        f" {held / 1e6:.0f} MB and {idle:.0%} of a core. A round of median takes"
-        f" {small['seconds']:.2f} s at 1k, and at 235k {played['seconds']:.2f} s"
-        f" and {played['bytes'] / 1e6:.0f} MB more"
-    )
+    rows = {
+        "Time until all are connected": f"{joined - started:.1f} s",
+        f"Still connected through {seconds} idle seconds": f"{fewest:,}",
+        "Server memory for the connections": f"{held / 1e6:.0f} MB",
+        "Server CPU while idle, mostly for keepalives": f"{idle:.0%} of a core",
+        "A round of the median at 1k parameters": f"{small['seconds']:.2f} s",
+        "A round at 235k": f"{played['seconds']:.2f} s",
+        "Server memory for that round": f"{played['bytes'] / 1e6:,.0f} MB",
+    }
+    lines = (f"| {what} | {figure} |" for what, figure in rows.items())
+    return "\n".join([f"\n| {nodes:,} clients | Measured |\n|---|--:|", *lines])
 
 
+HEADINGS = "| Rule, clients x parameters | Hedgerow | Flower | Ratio | Server memory |\n|---|--:|--:|--:|--:|"
 CASES = {
     "superlink": lambda: compare("SuperLink", on_superlink, 4, "235k", "fedavg", 100, 3),
-    "krum": lambda: compare("start_server", on_start_server, 100, "235k", "multi-krum", 8, 8),
-    "fedavg": lambda: compare("start_server", on_start_server, 10, "11M", "fedavg", 5, 5),
-    "crowd": lambda: print(on_our_grid(hold_crowd, 1000)),
+    "krum": lambda: compare("`start_server`", on_start_server, 100, "235k", "multi-krum", 8, 8),
+    "fedavg": lambda: compare("`start_server`", on_start_server, 10, "11M", "fedavg", 5, 5),
+    "crowd": lambda: on_our_grid(hold_crowd, 1000),
 }
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    for name in sys.argv[1:] or CASES:
-        CASES[name]()
-        sys.stdout.flush()
+    names = sys.argv[1:] or list(CASES)
+    if names != ["crowd"]:
+        print(HEADINGS, flush=True)
+    for name in names:
+        print(CASES[name](), flush=True)

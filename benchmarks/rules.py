@@ -28,11 +28,14 @@ from rules_scaling import figure, heading, sample
 from timing import peak_bytes, seconds
 
 from hedgerow import rules
+from hedgerow.common.allocator import reuse_freed_memory
 
-SIZES = ["100x235146", "20x235146", "10x11000000", "10x10000"]
+SIZES = ["10x10000", "20x235146", "24x300007", "100x235146", "13x3000017"]
 MOST_SUBSETS = {"mda": 5_000, "smea": 50}
 WIDEST_SMEA = 1_000_000
-"""On a CPU, ByzFL takes 25 s for one call at 10 x 11M."""
+"""Past this, ByzFL takes many seconds for one call on a CPU."""
+LONGEST_RETIMED = 0.3
+"""A contender that takes fewer seconds has a second turn, in case its first met a busy machine."""
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx2,+fma",
@@ -143,8 +146,8 @@ def contenders(name: str, rule: Any, theirs: Any, updates: Any) -> Iterator[Cont
 def timed(call: Callable[[Any], Any], fresh: Callable[[], Any], device: str) -> float:
     gc.freeze()  # Flower's Bulyan collects garbage for each reply; spare it the objects of other libraries.
     if device == "cpu":
-        time.sleep(0.05)  # Let the last contender's threads stop spinning.
-        return seconds(call, fresh)
+        time.sleep(0.03)  # Let the last contender's threads stop spinning.
+        return seconds(call, fresh, budget=0.04)
 
     def synchronised(value: Any) -> Any:
         torch.cuda.synchronize()
@@ -152,6 +155,14 @@ def timed(call: Callable[[Any], Any], fresh: Callable[[], Any], device: str) -> 
 
     call(fresh())
     return seconds(lambda rows: synchronised(call(rows)), lambda: synchronised(fresh()))
+
+
+def best_times(contenders: list[Contender], device: str) -> list[float]:
+    times = [timed(call, fresh, device) for _, call, fresh in contenders]
+    return [
+        min(first, timed(call, fresh, device)) if first < LONGEST_RETIMED else first
+        for first, (_, call, fresh) in zip(times, contenders, strict=True)
+    ]
 
 
 def extra_memory(call: Callable[[], Any], device: str) -> int:
@@ -178,9 +189,8 @@ def compare(size: str, names: list[str] | None, device: str) -> Iterator[tuple[s
         ours = partial(rule, context=context)
         ours(updates)
         memory = extra_memory(partial(ours, updates), device) / matrix.nbytes
-        our_time = timed(ours, lambda: updates, device)
-        best, peer = min((timed(call, fresh, device), label) for label, call, fresh in peers)
-        yield row, Cell(our_time, best, peer, memory)
+        our_time, *times = best_times([("", ours, lambda: updates), *peers], device)
+        yield row, Cell(our_time, min(times), peers[np.argmin(times)][0], memory)
 
 
 def main() -> None:
@@ -192,6 +202,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.avx2 and not AVX2.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | AVX2)
+    reuse_freed_memory()  # or the peers' temporaries cost page faults, or not, by what ran before them
     columns = {
         heading(*map(int, size.split("x"))): dict(compare(size, options.rules, options.device))
         for size in options.sizes

@@ -1,6 +1,6 @@
-"""What the rules cost by themselves. Each part prints its table of docs/performance-rules.md.
+"""What the rules cost by themselves, in CPU time. Each part prints its table of docs/performance-rules.md.
 
-python benchmarks/rules_scaling.py [growth] [inputs] [flguard] [first-call]
+OMP_NUM_THREADS=1 python benchmarks/rules_scaling.py [growth] [inputs] [flguard] [first-call]
 """
 
 import os
@@ -15,7 +15,7 @@ from timing import seconds
 
 from hedgerow import rules
 
-SHAPES = [(3, 1000), (3, 25_000_000), (1000, 1000), (100, 235_146), (1000, 235_146)]
+SHAPES = [(3, 25_000_000), (1000, 1000), (100, 235_146), (1000, 235_146)]
 ELSEWHERE = ("mda", "smea", "sieve")
 """Two refuse so many subsets, and Sieve has a benchmark of its own."""
 
@@ -23,10 +23,12 @@ FIRST_CALL = """
 import sys, time, numpy as np
 from hedgerow import rules
 rule, rows = rules.make(sys.argv[1]), np.random.default_rng(0).random((10, 10_000), np.float32)
-start = time.perf_counter()
+start = time.process_time()
 rule(rows)
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
+
+cpu_seconds = partial(seconds, clock=time.process_time)
 
 
 def sample(n: int, d: int) -> np.ndarray:
@@ -58,7 +60,7 @@ def milliseconds(name: str, matrix: np.ndarray, pre: tuple[str, ...] = ()) -> fl
     call = partial(rule, matrix, context=rules.Context(**{field: known[field] for field in kind.needs}))
     if kind.state is not rules.Rule.state or matrix.size <= 1e6:  # Or load kernels and build networks.
         call()
-    return 1e3 * seconds(call, budget=0.05)
+    return 1e3 * cpu_seconds(call, budget=0.05)
 
 
 def growth() -> None:
@@ -92,7 +94,7 @@ def inputs() -> None:
     rows = {}
     for label, given in kinds.items():
         calls = [partial(rule, given) for rule in timed]
-        rows[label] = [figure(1e3 * min(seconds(call), seconds(call))) for call in calls]  # One may compile.
+        rows[label] = [figure(1e3 * min(map(cpu_seconds, [call] * 2))) for call in calls]  # One may compile.
     table(["Input", *(f"`{rule.name}`" for rule in timed)], rows)
 
 
@@ -102,9 +104,9 @@ def flguard() -> None:
     for width in (256, 3072):
         rule, times = rules.FLGuard(width=width), []
         for number in range(1, 6):
-            start = time.perf_counter()
+            start = time.process_time()
             rule(matrix, context=rules.Context(round=number))
-            times.append(time.perf_counter() - start)
+            times.append(time.process_time() - start)
         rows[str(width)] = [figure(1e3 * times[4]), figure(1e3 * min(times[1:4]))]
     table(["Width", "A round with a refit", "A round that filters"], rows)
 

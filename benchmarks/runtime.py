@@ -36,6 +36,8 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo u
 SIZES = {"mlp": (100, 250), "cnn": (40, 250), "resnet14": (10, 32)}
 """The nodes and the batch for each model."""
 ROUNDS = 8
+TURNS = {"hedgerow": 3, "gradients": 3}
+"""These two lie closer together than a machine's speed drifts, so they take turns, each in a new process."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def hedgerow(work: Work) -> None:
         "evaluation": {"every": ROUNDS + 1},
         "defence": {"rule": "trimmed-mean", "f": work.nodes // 5},
     }
-    launch.run(Scenario.parse(scenario), work.folder / work.model, observers=[work.tick])
+    launch.run(Scenario.parse(scenario), work.folder / f"{work.model}-{os.getpid()}", observers=[work.tick])
 
 
 def bare(work: Work) -> None:
@@ -228,10 +230,10 @@ def each(contender: Callable[[Work], None]) -> Callable[[list[Work]], Any]:
 
 CONTENDERS: dict[str, tuple[str, Callable[[list[Work]], Any]]] = {
     "hedgerow": ("Hedgerow", each(hedgerow)),
+    "gradients": ("The gradients alone, a process to each core", each(gradients_alone)),
     "byzfl": ("ByzFL", each(byzfl)),
     "flower": ("Flower on Ray, `FedTrimmedAvg`", flower),
     "torch": ("Bare torch, with `torch.sort`", each(bare)),
-    "gradients": ("The gradients alone, a process to each core", each(gradients_alone)),
 }
 
 
@@ -257,20 +259,24 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which makes Ray bind loopback
     }
+    times: dict[str, list[list[float]]] = {name: [] for name in options.only}
+    for turn in range(max(TURNS.values())):
+        for name in (name for name in times if turn < TURNS.get(name, 1)):
+            command = [sys.executable, __file__, *sys.argv[1:], "--only", name, "--folder", str(folder)]
+            done = subprocess.run(
+                ISOLATED * (name == "flower") + command, env=environment, capture_output=True, text=True
+            )
+            if done.returncode:
+                sys.exit(f"{name} failed:\n{done.stderr}")
+            times[name].append(list(map(float, done.stdout.split()[-len(options.models) :])))
+            print(name, *(f"{each:.3f}" for each in times[name][-1]), file=sys.stderr)
     headings = (f"`{model}`, {SIZES[model][0]} nodes, batch {SIZES[model][1]}" for model in options.models)
     print(f"| Contender | {' | '.join(headings)} |\n|---|{'--:|' * len(options.models)}")
-    first: list[float] = []
-    for name in options.only:
-        command = [sys.executable, __file__, *sys.argv[1:], "--only", name, "--folder", str(folder)]
-        done = subprocess.run(
-            ISOLATED * (name == "flower") + command, env=environment, capture_output=True, text=True
-        )
-        if done.returncode:
-            sys.exit(f"{name} failed:\n{done.stderr}")
-        seconds = list(map(float, done.stdout.split()[-len(options.models) :]))
-        first = first or seconds
-        cells = (f"{own:.3f} ({own / ours:.2f}×)" for own, ours in zip(seconds, first, strict=True))
-        print(f"| {CONTENDERS[name][0]} | {' | '.join(cells)} |", flush=True)
+    medians = {name: np.median(turns, axis=0) for name, turns in times.items()}
+    for name, seconds in medians.items():
+        ratios = seconds / medians[options.only[0]]
+        cells = (f"{own:.3f} ({ratio:.2f}×)" for own, ratio in zip(seconds, ratios, strict=True))
+        print(f"| {CONTENDERS[name][0]} | {' | '.join(cells)} |")
 
 
 def main() -> None:

@@ -6,17 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 
-def seconds(call: Callable[..., Any], fresh: Callable[[], Any] | None = None, budget: float = 0.15) -> float:
+def seconds(
+    call: Callable[..., Any],
+    fresh: Callable[[], Any] | None = None,
+    budget: float = 0.15,
+    clock: Callable[[], float] = time.perf_counter,
+) -> float:
     """The best time of `call` over `budget` seconds of repeats, and at least one.
 
     With `fresh`, each repeat is `call(fresh())`, and making that argument is not timed.
     """
-    best, end = float("inf"), time.perf_counter() + budget
-    while best == float("inf") or time.perf_counter() < end:
+    best, end = float("inf"), clock() + budget
+    while best == float("inf") or clock() < end:
         arguments = () if fresh is None else (fresh(),)
-        start = time.perf_counter()
+        start = clock()
         call(*arguments)
-        best = min(best, time.perf_counter() - start)
+        best = min(best, clock() - start)
     return best
 
 

@@ -12,6 +12,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
 from hedgerow.experiments.workers import Turn, Worker, affordable_workers, replace_state, resident_bytes
+from hedgerow.network.arrays import array_records
 from hedgerow.network.local import LocalGrid
 from hedgerow.rules.kernels.threads import serial_blas
 
@@ -23,7 +24,7 @@ WARM_UP = 1.0
 """The seconds of a first call that may go on loading libraries."""
 PASSING, PASSING_A_BYTE = 5e-4, 1e-9
 """The seconds that a node must take, and more for each byte of its request, to be worth passing on."""
-CHUNK_SECONDS, CHUNK_BYTES = 0.02, 8_000_000
+CHUNK_SECONDS, CHUNK_BYTES = 0.1, 8_000_000
 """Quick nodes go to a worker together, up to this much work and this many bytes of requests."""
 AHEAD = 4
 """Chunks for each worker that may be begun before the oldest is handed over, which bounds the memory."""
@@ -143,4 +144,4 @@ class ParallelGrid(LocalGrid):
 
 
 def _bytes(content: RecordDict) -> int:
-    return sum(len(array.data) for record in content.array_records.values() for array in record.values())
+    return sum(len(array.data) for record in array_records(content).values() for array in record.values())
