@@ -12,7 +12,7 @@ from hedgerow.common.names import node_index
 from hedgerow.console.design.values import shown
 from hedgerow.record import Run
 from hedgerow.record.detection import with_apart_scores
-from hedgerow.record.scores import final_scores
+from hedgerow.record.scores import tabled_scores
 from hedgerow.reports.curves import comparison
 from hedgerow.reports.exports import csv_of, csv_of_rows
 from hedgerow.reports.parts import PALETTE, Chart, Report, ReportTable, duration
@@ -63,7 +63,7 @@ def results_csv(runs: Mapping[str, Run]) -> bytes:
         [
             {
                 "run": label,
-                **{score.name: value for score, value in final_scores(run.summary).items()},
+                **{score.name: value for score, value in tabled_scores(run.summary).items()},
                 **{key: _settings(run).get(key) for key in differing},
                 **{key: run.summary.get(key) for key in ("status", "rounds", "skipped", "seconds", "error")},
                 **with_apart_scores(run.summary["detection"]),

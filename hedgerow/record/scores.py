@@ -12,6 +12,8 @@ Values = dict[str, float | None]
 """Scores by name. One that is not finite is None."""
 
 MOST_NAMES, LONGEST_NAME = 64, 100
+OTHER_FIGURES = ("precision", "recall", "false-positive-rate", "rounds", "seconds", "skipped")
+"""The figures of a run and its defence whose names a task might also give to its scores."""
 
 # The first release had only these, and wrote them as keys of their own, where scripts still find them.
 FIRST_SCORES = (ACCURACY, LOSS, SOURCE_RECALL, BACKDOOR_SUCCESS)
@@ -95,6 +97,14 @@ def final_scores(summary: Mapping[str, Any]) -> dict[Score, float]:
     """Every score that a run's latest model has, with the main one first."""
     values = {name: value for name, value in values_in(summary).items() if value is not None}
     return {score: values[score.name] for score in describe(declared(summary), values)}
+
+
+def tabled_scores(summary: Mapping[str, Any]) -> dict[Score, float]:
+    """The `final_scores`, for a table that also has `OTHER_FIGURES`. A name that clashes gets "metrics."."""
+    return {
+        replace(score, name=f"metrics.{score.name}") if score.name in OTHER_FIGURES else score: value
+        for score, value in final_scores(summary).items()
+    }
 
 
 def _numbers(reported: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

@@ -19,7 +19,7 @@ from hedgerow.common.files import write_atomically
 from hedgerow.record.detection import with_apart_scores
 from hedgerow.record.folders import read_manifest
 from hedgerow.record.reading import read_summary
-from hedgerow.record.scores import final_scores
+from hedgerow.record.scores import tabled_scores
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Cell:
             return {}
         numbers = {key: value for key, value in summary.items() if isinstance(value, int | float)}
         del numbers["format"]
-        scores = {score.name: value for score, value in final_scores(summary).items()}
+        scores = {score.name: value for score, value in tabled_scores(summary).items()}
         pace = {"seconds-per-round": summary["seconds"] / max(summary["rounds"], 1)}
         return scores | numbers | with_apart_scores(summary["detection"]) | pace
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from hedgerow.common.scores import LOSS, Score
 from hedgerow.record.detection import APART_SCORES, REJECTION_SCORES
-from hedgerow.record.scores import final_scores
+from hedgerow.record.scores import tabled_scores
 from hedgerow.record.sweeps import Cell, Sweep, described
 from hedgerow.reports.parts import (
     GREEN,
@@ -70,7 +70,7 @@ def sweep_report(sweep: Sweep) -> Report:
 
 def _scores(sweep: Sweep) -> list[Score]:
     """Those that any cell has, main one first. Beside another score, the loss is left to the CSV export."""
-    found = (score for cell in sweep.cells if cell.summary for score in final_scores(cell.summary))
+    found = (score for cell in sweep.cells if cell.summary for score in tabled_scores(cell.summary))
     main, *others = list({score.name: score for score in found}.values()) or [LOSS]
     return [main, *(score for score in others if score.name != LOSS.name)][:MOST_SCORES]
 

@@ -142,6 +142,13 @@ def test_a_model_that_diverges_is_a_result(write):
     assert swept(file, {"rounds": 20, "evaluation.every": 20})[1] == []
 
 
+def test_a_tasks_own_recall_is_not_taken_for_the_defences(write, tmp_path):
+    (tmp_path / "own_recall.py").write_text("def scores(output, y): return {'recall': 0.25}")
+    changes = {"model.metrics": "own_recall:scores", "attack.name": "constant"}
+    (cell,) = swept(write('defence = ["multi-krum"]'), changes)[0].cells
+    assert (cell.figures["metrics.recall"], cell.figures["recall"]) == (0.25, 1)
+
+
 def test_a_folder_that_is_not_free_is_left_alone(write, tmp_path):
     file, out = write("seed = [0]"), tmp_path / "out"
     with FileLock(out / ".lock"), pytest.raises(SettingError, match="in use by another sweep"):
