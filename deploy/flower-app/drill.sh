@@ -4,6 +4,8 @@
 #   deploy/flower-app/drill.sh superlink    a SuperLink and five SuperNodes
 #   deploy/flower-app/drill.sh ray          Flower's simulation, which needs flwr[simulation]
 #
+# With DEFENCE=grid in the environment, it runs Flower's FedAvg behind a DefendedGrid.
+#
 # It needs Linux and Hedgerow's environment on PATH. It runs in namespaces of its own, with no network but
 # loopback, since Ray probes cloud metadata addresses as it starts; every process ends with the script.
 set -euo pipefail
@@ -26,7 +28,7 @@ export FLWR_HOME=$work RAY_TMPDIR=$work FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UP
 printf '[superlink.drill]\naddress = "%s"\ninsecure = true\n' $superlink >"$work/config.toml"
 
 serve=(flower-superlink --insecure)
-run=(flwr run "$app" drill --stream --run-config "nodes=$nodes rounds=$rounds")
+run=(flwr run "$app" drill --stream --run-config "nodes=$nodes rounds=$rounds defence='${DEFENCE:-strategy}'")
 if [[ $runtime == ray ]]; then
     serve+=(--simulation)
     run+=(--federation-config "num-supernodes=$nodes client-resources-num-cpus=1")

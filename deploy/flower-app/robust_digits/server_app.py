@@ -1,9 +1,10 @@
-"""An ordinary `ServerApp`, with `RobustStrategy` where `FedAvg` would be."""
+"""An ordinary `ServerApp`, with `RobustStrategy` in place of `FedAvg`, or `DefendedGrid` around its Grid."""
 
 from flwr.app import ArrayRecord, Context, MetricRecord
 from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedAvg
 
-from hedgerow.strategies import RobustStrategy
+from hedgerow.strategies import DefendedGrid, RobustStrategy
 from robust_digits.task import accuracy, first_model
 
 app = ServerApp()
@@ -12,12 +13,16 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
-    strategy = RobustStrategy(config["rule"], fraction_evaluate=0.0, min_available_nodes=config["nodes"])
-    result = strategy.start(grid, ArrayRecord(first_model()), config["rounds"], evaluate_fn=score)
-    for number, metrics in result.train_metrics_clientapp.items():
-        scores = result.evaluate_metrics_serverapp[number]
-        print(f"round {number}: accuracy {scores['accuracy']:.3f}, rejected {metrics['rejected']}")
+    sampling = {"fraction_evaluate": 0.0, "min_available_nodes": config["nodes"]}
+    if config["defence"] == "grid":
+        grid = DefendedGrid(grid, config["rule"])
+        strategy, defence = FedAvg(min_train_nodes=config["nodes"], **sampling), grid.strategy
+    else:
+        strategy = defence = RobustStrategy(config["rule"], **sampling)
 
+    def score(number: int, arrays: ArrayRecord) -> MetricRecord:
+        value = accuracy(arrays.to_numpy_ndarrays())
+        print(f"round {number}: accuracy {value:.3f}, rejected {defence.outcome.rejected}")
+        return MetricRecord({"accuracy": value})
 
-def score(number: int, arrays: ArrayRecord) -> MetricRecord:
-    return MetricRecord({"accuracy": accuracy(arrays.to_numpy_ndarrays())})
+    strategy.start(grid, ArrayRecord(first_model()), config["rounds"], evaluate_fn=score)
