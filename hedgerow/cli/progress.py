@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MOST_NAMES = 6
 NOTABLE_FALL = 0.05
-"""A final score that is worse than the best by this share of it is pointed out."""
+"""A final score that is worse than the best by this share of it, or by 5 points, is pointed out."""
 
 
 @contextmanager
@@ -74,7 +74,8 @@ def conclusion(summary: Mapping[str, Any]) -> str:
     if failures := _failures(summary):
         lines.append(f"The final model was {failures}")
     best, when = summary.get(f"best-{main.name}"), summary.get("best-round")
-    if when and best and value is not None and abs(best - value) > NOTABLE_FALL * abs(best):
+    scale = 1 if main.is_share else abs(best or 0)
+    if when and best and value is not None and abs(best - value) > NOTABLE_FALL * scale:
         lines.append(f"Round {when} was best, at {main.phrase(best)}; see `hedgerow rollback`")
     if missing := summary.get("split"):
         lines.append(f"Ended split, without: {_some(missing)}")

@@ -79,6 +79,7 @@ def rollback(
     ] = None,
 ) -> None:
     """Take a run back to its best model, or to an earlier round."""
+    from hedgerow.record.reading import MODEL, read_scenario
     from hedgerow.record.rollback import best_of, restore_points, roll_back
 
     if target is None:
@@ -88,7 +89,9 @@ def rollback(
             print(f"  {point}{'  (best)' * (point == best_of(points))}")
         return
     point, backup = roll_back(directory, target)
-    print(f"{directory} is now at {point}. Resume it, or start a new job from it with model.weights.")
+    print(f"{directory} is now at {point}, as is its {MODEL}.")
+    if "app" not in read_scenario(directory):
+        print("To train on, resume it, or give it to a new job as model.weights.")
     print(f"The run as it was is kept in {backup}.")
     report(directory)
 

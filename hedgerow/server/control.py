@@ -11,6 +11,7 @@ from pydantic import Field
 
 from hedgerow.common.errors import HedgerowError, SettingError
 from hedgerow.common.names import node_index
+from hedgerow.federation.invitations import INVITED
 from hedgerow.federation.kit import Kit
 from hedgerow.federation.permissions import permitted_part
 from hedgerow.jobs.job import Document
@@ -73,7 +74,7 @@ class Control:
         match command:
             case "join":
                 chain = self._roster.join(caller, request)
-                log.info("took the %s", name_of(caller))
+                log.info("%s has joined", name_of(caller).removeprefix(INVITED))
                 self._grid.enforce_roster()
                 return [chain]
             case "renew":
