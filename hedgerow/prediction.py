@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ class TrainedModel:
             columns |= {f"probability-{name}": outputs[:, at] for at, name in enumerate(self._names(outputs))}
         header = [f"input-{name}" if name in columns else name for name, _ in beside] + list(columns)
         cells = [*(cells for _, cells in beside), *columns.values()]
-        write_atomically(out, spreadsheet([header, *zip(*cells, strict=True)]))
+        write_atomically(out, spreadsheet(chain([header], zip(*cells, strict=True))))
         return len(outputs)
 
     def _outputs(self, inputs: Any) -> tuple[Array, list[tuple[str, list[str]]]]:

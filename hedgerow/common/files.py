@@ -13,6 +13,8 @@ from pathlib import Path
 from hedgerow.common.errors import HedgerowError
 from hedgerow.common.platforms import IS_WINDOWS
 
+_FORMULA = re.compile(r"(?!-[0-9.]+\Z)\s*[=+@-]")
+
 
 def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
     """Replace `path` with `data`, all or nothing. A `private` file is readable by its owner alone."""
@@ -62,7 +64,4 @@ def spreadsheet(rows: Iterable[Iterable[object]]) -> bytes:
 
 def _inert(value: object) -> object:
     """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
-    is_formula = (
-        isinstance(value, str) and re.match(r"\s*[=+@-]", value) and not re.fullmatch(r"-[0-9.]+", value)
-    )
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

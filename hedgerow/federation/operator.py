@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Self
 
 from hedgerow.common.errors import HedgerowError, SettingError
@@ -14,7 +14,7 @@ from hedgerow.common.names import OPERATOR, node_index
 from hedgerow.common.text import plural
 from hedgerow.federation.kit import AUTHORITY, Kit
 from hedgerow.jobs.code import weights_of
-from hedgerow.jobs.queue import LARGEST_SUBMISSION, Submission
+from hedgerow.jobs.queue import LARGEST_SUBMISSION, ResultFile, Submission
 from hedgerow.jobs.signing import Job
 from hedgerow.network.commands import send
 from hedgerow.network.diagnosis import UnreachableError
@@ -85,10 +85,10 @@ class Operator:
         check_vacant(out)
         draft = out.resolve().with_name(f".{out.resolve().name}.draft-{time.time_ns()}")
         try:
-            for name, private in self._ask("files", job=job).items():
-                if PurePosixPath(name).is_absolute() or not (draft / name).resolve().is_relative_to(draft):
+            for file, content in _files_in(self._send("files", json.dumps({"job": job}).encode())):
+                if "\0" in (name := file.name) or draft not in (draft / name).resolve().parents:
                     raise HedgerowError(f"the server names a file outside the job's folder: {name!r:.80}")
-                write_atomically(draft / name, self.file(job, name), private=private)
+                write_atomically(draft / name, content, private=file.private)
             out.mkdir(exist_ok=True)
             for entry in draft.iterdir():
                 entry.replace(out / entry.name)
@@ -137,6 +137,16 @@ class Operator:
     def _send(self, command: str, request: bytes) -> Iterator[bytes]:
         network = self.kit.scenario.network
         return send(network.server, self.kit.credentials, command, request, network.proxy)
+
+
+def _files_in(frames: Iterator[bytes]) -> Iterator[tuple[ResultFile, bytes]]:
+    for header in frames:
+        file, content = ResultFile.decode(header), bytearray()
+        while len(content) < file.size and (frame := next(frames, b"")):
+            content += frame
+        if len(content) != file.size:
+            raise HedgerowError(f"{file.name!r:.80} changed on the server while it was fetched; try again")
+        yield file, bytes(content)
 
 
 def _check_size(size: int) -> None:

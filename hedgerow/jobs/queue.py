@@ -62,6 +62,14 @@ class QueueEntry(Document):
         return self.status in ("queued", "running")
 
 
+class ResultFile(Document):
+    """Precedes the bytes of each file, in the stream in which a job's results are fetched."""
+
+    name: str
+    size: int
+    private: bool
+
+
 class Queue:
     """First in, first out. Get one with `open`; any thread may use it."""
 

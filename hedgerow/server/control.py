@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from cryptography import x509
@@ -15,7 +16,7 @@ from hedgerow.federation.invitations import INVITED
 from hedgerow.federation.kit import Kit
 from hedgerow.federation.permissions import permitted_part
 from hedgerow.jobs.job import Document
-from hedgerow.jobs.queue import LARGEST_SUBMISSION, Queue, Submission
+from hedgerow.jobs.queue import LARGEST_SUBMISSION, Queue, ResultFile, Submission
 from hedgerow.network import wire
 from hedgerow.network.certificates import name_of
 from hedgerow.record.reading import ROUNDS, texts
@@ -53,7 +54,6 @@ class Control:
             "serial": lambda _: self._queue.serial,
             "cancel": self._cancel,
             "rounds": self._rounds,
-            "files": lambda given: self._files(given.job),
             "revoke": self._revoke,
             "quarantine": self._quarantine,
             "vouch": self._vouch,
@@ -66,7 +66,7 @@ class Control:
             self._roster.admit(caller)
         else:
             self._roster.check_operator(caller)
-            if command not in (*self._operations, "submit", "file"):
+            if command not in (*self._operations, "submit", "file", "files"):
                 raise HedgerowError(f"the server knows no command {command!r:.40}; match the releases")
         return LARGEST_SUBMISSION if command == "submit" else LARGEST_REQUEST
 
@@ -82,6 +82,8 @@ class Control:
                 return [self._roster.chain(certificate)]
             case "file":
                 return self._file(Arguments.decode(request))
+            case "files":
+                return self._files(Arguments.decode(request).job)
             case "submit":
                 return [b"%d" % self._submit(Submission.decode(request))]
         return [json.dumps(self._operations[command](Arguments.decode(request))).encode()]
@@ -128,8 +130,8 @@ class Control:
             return []
         return list(map(json.loads, islice(texts(results), given.after, given.after + ROUNDS_AT_A_TIME)))
 
-    def _files(self, job: int) -> dict[str, bool]:
-        """Each file's path, and whether it is private."""
+    def _files(self, job: int) -> Iterator[bytes]:
+        """All of the job's results in one stream, since a round trip for each file is slow on a long link."""
         if (entry := self._queue.entry(job)).is_open or self._status.job == job:
             raise SettingError(f"job {job} has not ended; wait for it, or cancel it")
         results = self._queue.results(job)
@@ -137,7 +139,10 @@ class Control:
         if not files:
             cause = "they were deleted" if entry.status == "finished" else "it ended before its first round"
             raise HedgerowError(f"job {job} has no results on the server: {cause}")
-        return {file.relative_to(results).as_posix(): not file.stat().st_mode & 0o044 for file in files}
+        for file in files:
+            name, status = file.relative_to(results).as_posix(), file.stat()
+            yield ResultFile(name=name, size=status.st_size, private=not status.st_mode & 0o044).encode()
+            yield from _frames_of(file)
 
     def _file(self, given: Arguments) -> Iterator[bytes]:
         results = self._queue.results(given.job).resolve()
@@ -145,8 +150,7 @@ class Control:
             (file := (results / given.file).resolve()).is_relative_to(results) and file.is_file()
         ):
             raise SettingError(f"job {given.job} has no file {given.file!r:.80}")
-        with file.open("rb") as source:
-            yield from iter(lambda: source.read(wire.FRAME), b"")
+        return _frames_of(file)
 
     def _revoke(self, given: Arguments) -> bool:
         self._roster.shut_out(given.node, given.now)
@@ -162,3 +166,8 @@ class Control:
     def _vouch(self, given: Arguments) -> None:
         self._roster.vouch(given.node, given.lift)
         log.warning("the operator %s for %s", "no longer vouches" if given.lift else "vouches", given.node)
+
+
+def _frames_of(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as source:
+        yield from iter(lambda: source.read(wire.FRAME), b"")
