@@ -22,7 +22,7 @@ from tempfile import TemporaryDirectory
 from hedgerow.experiments.launch import run
 from hedgerow.federation.operator import Operator
 from hedgerow.record import read_run
-from hedgerow.record.presence import PRESENCE
+from hedgerow.record.reading import SUMMARY
 from hedgerow.scenario import Scenario, dump, override
 from tests.browser import chromium
 from tests.console.consoles import console_in
@@ -118,7 +118,7 @@ def seconds_to_tell(browser, home):
         job = {"rounds": 4000, "federation.nodes": 3, "defence.rule": "fedavg", "network.deadline": 2}
         operator.submit(Scenario.parse(override(LEDGER, job)).anchored(Path(ledger.__file__).parent))
         eventually(lambda: all(node["accepted"] for node in operator.status()["nodes"]))
-        name = next(console.runs.rglob(PRESENCE)).parent.relative_to(console.runs)
+        name = next(console.runs.rglob(SUMMARY)).parent.relative_to(console.runs)
         addresses = {"federation": "federation", "job": "job?run=1", "run": f"run?run={name}"}
         pages = {title: browser.new_page() for title in addresses}
         for title, page in pages.items():

@@ -145,6 +145,7 @@ def _with_legend_below(chart: Chart, entries: int) -> Chart:
     below = {
         "height": layout["height"] + room,
         "legend": {"x": 0, "y": 0, "yref": "container", "yanchor": "bottom", "orientation": "v"},
+        "margin": layout["margin"] | {"t": 10},
         "showlegend": True,
     }
     return replace(chart, figure=chart.figure | {"layout": layout | below})

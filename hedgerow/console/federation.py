@@ -73,8 +73,6 @@ class StandingFederation:
         if not any((runs / name).glob("[!.]*")):
             runs.mkdir(parents=True, exist_ok=True)
             self.operator.fetch(job, runs / name)
-        if not any((runs / name).glob("[!.]*")):
-            raise SettingError(f"job {job} ended before it began, so it has no results")
         return name
 
     def next_name(self) -> str:

@@ -110,7 +110,9 @@ def _score_chart(score: Score, caption: str, traces: list[Trace]) -> Chart:
 def _chart(key: str, title: str, caption: str, traces: list[Trace], y: dict[str, Any]) -> Chart:
     last = max((trace["x"][-1] for trace in traces), default=0)
     x = ROUND | ({"dtick": 1} if last < 8 else {})
-    return Chart(key, title, caption, figure(traces, x, y, hovermode="x unified"))
+    # Plotly draws a chart again for each margin that it has to widen.
+    margin = {"l": 54, "r": 10, "t": 40 if len(traces) > 1 else 10, "b": 48}
+    return Chart(key, title, caption, figure(traces, x, y, hovermode="x unified", margin=margin))
 
 
 def _traces(points: Points, names: Mapping[str, str]) -> list[Trace]:
