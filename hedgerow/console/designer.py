@@ -33,7 +33,8 @@ class Design(BaseModel):
 
 def designed(given: Design, permissions: Permissions) -> dict[str, Any]:
     """The text after its edits, with its form, drawing and faults. Text that is not TOML has only a fault."""
-    view = given.model_dump(include={"toml", "shelf", "size"}) | {"stem": "scenario", "refused": []}
+    view: dict[str, Any] = {"stem": "scenario", "refused": []}
+    view |= given.model_dump(include={"toml", "shelf", "size"})
     try:
         draft = given.draft(permissions)
     except SettingError as error:
