@@ -65,6 +65,7 @@ def factory_of(task):
     return factory
 
 
+@cache
 def client_of(task, node):
     return factory_of(task).trainer(node, factory_of(task).task.node_data(node))
 
@@ -205,9 +206,10 @@ def slow():
     }.items():
         last = (lines := play("mnist", 40, TARGET, **SLOW))[-1]
         theirs = theirs or last["seconds"]
+        on_link = len(lines) * (8 * each_way(lines, 10).sum() / SLOW["bits_per_second"] + 2 * SLOW["delay"])
         print(
             f"  {name}: {last['accuracy']:.2%} in {len(lines)} rounds and {last['seconds']:.1f} s,"
-            f" {theirs / last['seconds']:.1f}x sooner"
+            f" {on_link:.1f} s of it on the link; {theirs / last['seconds']:.1f}x sooner"
         )
 
 
