@@ -16,7 +16,7 @@ from hedgerow.common.errors import HedgerowError
 from hedgerow.common.names import node_name
 from hedgerow.network import commands, wire
 from hedgerow.network.certificates import Credentials, name_of, serial_of, warn_of_expiry
-from hedgerow.network.compression.exchange import Held
+from hedgerow.network.compression.exchange import Held, announced
 from hedgerow.network.link import NodeLink
 from hedgerow.network.roster import Roster, UnconfirmedRosterError
 from hedgerow.network.traffic import Traffic
@@ -153,7 +153,7 @@ class GridServer:
                 call, certificate, self.traffic[node], _WINDOWS.get(said.get(wire.WINDOW_KEY, ""), 1)
             )
             before = self.links[node].may_hold if node in self.links else self._held.get(node, ())
-            link.held = tuple(each for each in before if each.digest in said.get(wire.MODELS_KEY, ""))
+            link.held = announced(said.get(wire.MODELS_KEY, ""), before)
             if cause := await self._serve(node, link):
                 self._tell(logging.WARNING, "dropped %s: %s", name, cause)
                 await call.abort(grpc.StatusCode.ABORTED, str(cause))

@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 from collections import defaultdict
+from threading import Thread
 from unittest.mock import Mock
 
 import numpy as np
@@ -11,12 +12,14 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common import ndarrays_to_parameters
 from flwr.serverapp.strategy import FedAvg
 
+from hedgerow.common.addresses import reserve_port
 from hedgerow.common.errors import SettingError
 from hedgerow.experiments.launch import run
 from hedgerow.network import GrpcGrid, LocalGrid, RoundingGrid, Uplink, flower, wire
 from hedgerow.network.compression import patches
 from hedgerow.network.compression.exchange import Parcel, Rounding
 from hedgerow.network.frozen import FrozenArrays
+from hedgerow.network.grid import node_context
 from hedgerow.record import read_run
 from hedgerow.scenario import Scenario
 from hedgerow.strategies import DefendedGrid, RobustStrategy
@@ -63,6 +66,19 @@ def test_a_frozen_backbone_travels_once_under_any_strategy(tmp_path, strategy, a
     here = strategy(fraction_evaluate=0.0).start(around(LocalGrid(scripted(learn), 3)), record(first), 3)
     for name, array in named(result.arrays).items():
         np.testing.assert_allclose(array, here.arrays[name].numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("around", [lambda grid: grid, DefendedGrid])
+def test_flowers_own_strategy_learns_as_well_from_a_thirteenth_of_the_bytes(tmp_path, around):
+    def played(grid):
+        strategy = FedAvg(fraction_evaluate=0.0, min_available_nodes=3)
+        return named(strategy.start(around(grid), record({"head": HEAD}), 8).arrays)["head"]
+
+    exact = played(LocalGrid(scripted(learn), 3))
+    with grpc_grid(scripted(learn), 3, tmp_path, bits=2) as grid:
+        assert np.std(played(grid) - exact) < 0.1 * np.std(exact - HEAD)
+        traffic = grid.take_traffic()[0]
+    assert max(traffic.bytes_sent - HEAD.size, traffic.bytes_received) < 8 * HEAD.nbytes / 13
 
 
 def test_a_legacy_servers_frozen_arrays_are_put_back_too():
@@ -127,6 +143,28 @@ def test_a_node_catches_up_however_it_was_away(tmp_path, monkeypatch, bits):
         grid.free_models()
         eventually(lambda: not away._models.digests)
         assert sent(29) >= whole - 200
+
+
+@pytest.mark.parametrize(("bits", "step"), [(None, 0), (2, 0), (2, 1)])
+def test_a_restarted_server_goes_on_from_the_model_that_its_nodes_hold(tmp_path, bits, step):
+    server, roster, (client,) = issue(tmp_path, 1)
+    state, sizes = {}, []
+    with reserve_port() as reserved:
+        address = "{}:{}".format(*reserved.getsockname())
+        uplink = Uplink(noting(seen := {}), node_context(0, 1), address, client)
+        Thread(target=uplink.run, daemon=True).start()
+        for is_last, head in enumerate((HEAD, HEAD + step / 100 * TARGET)):
+            grid = GrpcGrid(address, server, roster, bits=bits)
+            try:
+                eventually(grid.get_node_ids)
+                if bits:
+                    grid.rounding.restore(state)
+                sizes += train(grid, BACKBONE | {"head": head})[1]
+                state = bits and grid.rounding.state()
+            finally:
+                grid.close(finished=is_last)
+    assert sizes[1] < HEAD.nbytes / 13 < sizes[0] / 10
+    assert np.std(seen[0]["head"] - head) < 0.02
 
 
 def test_two_lines_of_models_both_stay_small_and_near(tmp_path):

@@ -4,6 +4,7 @@ The server knows which models each node holds, because every request says which 
 their order. A node that connects again says which it still has.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from threading import Lock
@@ -40,7 +41,7 @@ EARLIER_MODELS = 2
 MOST_OWN_MODELS = 64
 """So many nodes' own models are each rounded against the last. Any others' travel as a first model does."""
 
-_KEY = "hedgerow.link"
+_KEY, _DIGEST = "hedgerow.link", "[0-9a-f]{32}"
 
 
 class _Instructions(BaseModel):
@@ -50,12 +51,22 @@ class _Instructions(BaseModel):
 
     keys: list[str] = Field(max_length=MOST_RECORDS)
     """The records that hold models."""
-    digests: list[Annotated[str, Field(pattern="^[0-9a-f]{32}$")]] = Field(
+    digests: list[Annotated[str, Field(pattern=f"^{_DIGEST}$")]] = Field(
         max_length=MOST_RECORDS + EARLIER_MODELS
     )
     """Those of these models, and then those of the earlier ones to keep."""
     bits: Literal[0, 1, 2, 4, 8]
     """The bits of the reply's values, if they are to be rounded."""
+
+
+def announced(digests: str, known: Held) -> Held:
+    """The models whose `digests` a node gives as it connects.
+
+    One that is not `known`, as after the server's restart, serves only whole: its arrays' hashes are lost.
+    """
+    versions = {version.digest: version for version in known}
+    stated = re.findall(_DIGEST, digests)[: MOST_RECORDS + EARLIER_MODELS]
+    return tuple(versions.get(digest) or Version(digest, {}) for digest in stated)
 
 
 class Rounding:

@@ -1,7 +1,7 @@
 """A server's requests and replies between the caller of a Grid and its links."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,7 +19,7 @@ class Outgoing:
         self.parcel = Parcel(message, rounding)
         self.size = wire.body_size(message)
         self._message = flower.restamp(message, self.parcel.content)
-        self._forms: dict[Held, tuple[Message | None, bytes, Held]] = {}
+        self._forms: dict[Hashable, tuple[Message | None, bytes, Held]] = {}
         wire.head_frame(message, 0, self._form(())[1])  # so that it is the caller who hears if it is too long
 
     def frames(self, request: Message, serial: int, held: Held) -> tuple[Iterable[bytes], Held]:
@@ -30,12 +30,13 @@ class Outgoing:
 
     def _form(self, held: Held) -> tuple[Message | None, bytes, Held]:
         """The message if its arrays are not the caller's, its outline, and what the node holds after it."""
-        if held not in self._forms:
+        # A node whose model is known only by its digest may need more than the others that hold it.
+        if (key := (held, *(bool(version.stubs) for version in held))) not in self._forms:
             content, after = self.parcel.content_for(held)
             message = flower.restamp(self._message, content)
             theirs, ours = ([id(a.data) for a in wire.arrays_in(each)] for each in (self._message, message))
-            self._forms[held] = None if ours == theirs else message, wire.outline(message), after
-        return self._forms[held]
+            self._forms[key] = None if ours == theirs else message, wire.outline(message), after
+        return self._forms[key]
 
     @cached_property
     def _whole(self) -> list[bytes]:

@@ -75,7 +75,7 @@ class Model:
         if count := next((n for n, step in enumerate(self.steps, 1) if step.base in digests), 0):
             ways.append((self.steps[count - 1].base, [step.patch for step in self.steps[count - 1 :: -1]]))
         lengths = [sum(patch.size for patch in chain) for _, chain in ways] or [patches.size_of(self.arrays)]
-        for version in held:
+        for version in [self.version] if self.version in held else held:
             same = {name for name, stub in stubs.items() if is_same(stub, version.stubs.get(name))}
             length = sum(len(array.data) for name, array in self.arrays.items() if name not in same)
             if length < min(lengths):
