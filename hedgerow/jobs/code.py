@@ -25,17 +25,20 @@ _NOT_SOURCE = ("ca.crt", "summary.json", "pyvenv.cfg", "conda-meta")
 
 
 def files_of(scenario: Scenario) -> Files:
+    """The contents of its `sources_of`."""
+    return {path: source.read_bytes() for path, source in sources_of(scenario).items()}
+
+
+def sources_of(scenario: Scenario) -> dict[str, Path]:
     """Its app, its extensions, and each module or package beside it that it names as `module:function`."""
-    data, model, files = scenario.data, scenario.model, Files()
+    data, model, files = scenario.data, scenario.model, dict[str, Path]()
     of_model = [(name, model.code) for name in model.functions.values()]
     for name, home in ((data.name, data.code), (data.test, data.code), *of_model):
         files |= source_files(name, home)
     if scenario.app:
         folder = scenario.app.folder
-        files |= {
-            f"{APP}/{file.relative_to(folder).as_posix()}": file.read_bytes() for file in app_files(folder)
-        }
-    return files | {file.name: file.read_bytes() for file in map(expanded, scenario.extensions or ())}
+        files |= {f"{APP}/{file.relative_to(folder).as_posix()}": file for file in app_files(folder)}
+    return files | {file.name: file for file in map(expanded, scenario.extensions or ())}
 
 
 def app_files(folder: Path) -> Iterator[Path]:
@@ -82,7 +85,7 @@ def unload(folder: Path) -> None:
     if (where / APP).is_dir():
         unload(where / APP)
     tops = {entry.stem for entry in where.iterdir()}
-    for name in sorted((name for name in sys.modules if name.split(".")[0] in tops), reverse=True):
+    for name in sorted((name for name in list(sys.modules) if name.split(".")[0] in tops), reverse=True):
         module = sys.modules[name]
         places = (getattr(module, "__file__", None) or "", *getattr(module, "__path__", ()))
         if any(Path(place).is_relative_to(where) for place in places):

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field
 
 from hedgerow.common.errors import HedgerowError, SettingError
 from hedgerow.common.names import OPERATOR, SERVER
-from hedgerow.jobs.code import APP, SETTINGS, Files, weights_of
+from hedgerow.jobs.code import APP, SETTINGS, Files, sources_of, weights_of
 from hedgerow.jobs.job import NODES, Document, JobPart, parts_of
 from hedgerow.network.certificates import DAMAGE, Credentials, is_issued_by, name_of, pem_of, verify
 from hedgerow.scenario import Scenario
@@ -44,9 +44,9 @@ class Job(Document):
     def signed(cls, scenario: Scenario, operator: Credentials, serial: int) -> Self:
         if scenario.federation.has_peers:
             raise SettingError("federation.mode: a job for a server cannot be run by peers")
-        parts, files = parts_of(scenario, serial)
-        if (size := sum(map(len, files.values()))) > MOST_CODE:
+        if (size := sum(source.stat().st_size for source in sources_of(scenario).values())) > MOST_CODE:
             raise SettingError(f"the job's code takes {size:,} bytes, and the limit is {MOST_CODE:,}")
+        parts, files = parts_of(scenario, serial)
         if (file := weights_of(scenario)) and file.suffix != ".safetensors":
             raise SettingError(f"model.weights: a job carries no pickle; save {file.name} as .safetensors")
         if weights := file.read_bytes() if file else b"":

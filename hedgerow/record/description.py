@@ -25,7 +25,7 @@ def write_description(run: Path, description: Description, model: ModelSettings)
     """Store `description`, with the code that defines a user's own model."""
     write_atomically(run / DESCRIPTION, json.dumps(description.table(), indent=1).encode() + b"\n")
     for path, source in source_files(model.name, model.code).items():
-        write_atomically(run / CODE / path, source)
+        write_atomically(run / CODE / path, source.read_bytes())
 
 
 def check_description(run: Path, description: Description) -> None:

@@ -24,13 +24,13 @@ def module_in(folder: Path, name: str) -> ModuleType:
         raise SettingError(f"cannot import {name} from {where} or the installed packages: {error}") from error
 
 
-def source_files(name: object, home: str | None) -> dict[str, bytes]:
+def source_files(name: object, home: str | None) -> dict[str, Path]:
     """If `name` is a module:function whose module or package is in `home`, its files by their paths there."""
     if not (isinstance(name, str) and home and is_function(name)):
         return {}
     top = expanded(home) / name.split(":")[0].split(".")[0]
     sources = filter(Path.is_file, (top.with_suffix(".py"), *top.rglob("*.py")))
-    return {source.relative_to(top.parent).as_posix(): source.read_bytes() for source in sources}
+    return {source.relative_to(top.parent).as_posix(): source for source in sources}
 
 
 class Function:

@@ -6,6 +6,7 @@ import pytest
 
 from hedgerow.common.errors import SettingError
 from hedgerow.scenario import Scenario, build
+from tests.tasks.files import task
 
 
 def test_a_full_queue_takes_a_job_once_one_has_ended(kits, operator, monkeypatch):
@@ -31,8 +32,9 @@ def test_weights_beyond_the_limit_are_not_all_read(kits, operator, tmp_path, siz
         tracemalloc.stop()
 
 
-def test_code_beyond_the_limit_is_refused(kits, operator, tmp_path):
-    (tmp_path / "bulky.py").write_bytes(b"#" * (8 << 20) + b"\n")
+def test_code_beyond_the_limit_is_refused_unread(kits, operator, tmp_path):
+    with (tmp_path / "bulky.py").open("wb") as file:
+        file.truncate(100 << 30)
     with pytest.raises(SettingError, match="the limit is 8,388,608"):
         operator.submit(build(kits.scenario.table(), tmp_path, {"model.name": "bulky:net"}))
 
@@ -41,3 +43,15 @@ def test_categories_beyond_the_limit_are_refused():
     listed = {column: list(map(str, range(50_001))) for column in "ab"}
     with pytest.raises(SettingError, match="100,002 are listed, and the limit is 100,000"):
         Scenario.parse({"data": {"name": "table.csv", "categories": listed}})
+
+
+def test_categories_at_the_limit_take_memory_only_for_the_rows(tmp_path):
+    (file := tmp_path / "table.csv").write_text("a,label\n7,0\n99999,1\nother,0\n")
+    table = task(file, holdout=0, categories={"a": list(map(str, range(100_000)))})
+    tracemalloc.start()
+    try:
+        x = table.node_data(0).x
+        assert tracemalloc.get_traced_memory()[1] < 200e6
+    finally:
+        tracemalloc.stop()
+    assert sorted(x.count_nonzero(1).tolist()) == [1, 1, 8] and x[:, 7].sum() == x[:, 99_999].sum() == 1

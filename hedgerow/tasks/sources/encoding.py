@@ -29,13 +29,13 @@ PATTERNS = (np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) * 2.0
 class Inputs:
     """A table's inputs. Categories are spread out only in the rows that are taken, which saves memory."""
 
-    def __init__(self, numbers: Array, texts: Sequence[tuple[Array, Array]]) -> None:
+    def __init__(self, numbers: Array, texts: Sequence[tuple[int, Array]]) -> None:
         self._numbers, self._texts = numbers, texts
-        self.shape = (len(numbers), numbers.shape[1] + sum(inputs.shape[1] for inputs, _ in texts))
+        self.shape = (len(numbers), numbers.shape[1] + sum(listed + HASHED for listed, _ in texts))
 
     def __getitem__(self, rows: Array) -> Array:
         numbers = self._numbers.take(rows, 0)
-        texts = [inputs.take(codes[rows], 0) for inputs, codes in self._texts]
+        texts = [_category_inputs(listed, codes[rows]) for listed, codes in self._texts]
         return np.hstack([numbers, *texts]) if texts else numbers
 
 
@@ -92,7 +92,7 @@ class Encoding:
         listed = list(map(category, self.texts[name]))
         if listed and category(value) not in listed:
             raise unknown(f"category of {name!r}", value, self.texts[name])
-        inputs = _category_inputs(len(listed))[_category_rows([category(value)], listed)[0]]
+        inputs = _category_inputs(len(listed), np.array(_category_codes([category(value)], listed)))[0]
         return list(range(start, start + len(inputs))), inputs.tolist()
 
     def _filler(self, sheet: Sheet, name: str, values: Array, own_median: bool) -> float:
@@ -152,10 +152,10 @@ def categories_in(column: Column) -> tuple[list[str], Array]:
     return [category(cell) for cell in (*values.tolist(), *column.texts)], codes
 
 
-def _categories(sheet: Sheet, name: str, listed: Sequence[str]) -> tuple[Array, Array]:
-    """The inputs for each listed category and each pattern, and which of them each row has."""
+def _categories(sheet: Sheet, name: str, listed: Sequence[str]) -> tuple[int, Array]:
+    """How many categories are listed, and the code of each row's category."""
     names, codes = categories_in(sheet.column(name))
-    rows = np.array(_category_rows(names, listed), np.int32)[codes]
+    rows = np.array(_category_codes(names, listed), np.int32)[codes]
     if (
         any(listed)
         and (unlisted := rows >= len(listed)).all()
@@ -165,16 +165,18 @@ def _categories(sheet: Sheet, name: str, listed: Sequence[str]) -> tuple[Array, 
             "%s has no listed category in column %r, but others such as %.40r; check their spelling",
             *(sheet.origin, name, example),
         )
-    return _category_inputs(len(listed)), rows
+    return len(listed), rows
 
 
-def _category_rows(names: Sequence[str], listed: Sequence[str]) -> list[int]:
-    """The row of `_category_inputs` for each of `names`."""
+def _category_codes(names: Sequence[str], listed: Sequence[str]) -> list[int]:
+    """For each of `names`, its place in `listed`, or else the length of that plus a byte of its hash."""
     places = {category(known): at for at, known in enumerate(listed)}
     return [places[own] if own in places else len(listed) + sha256(own.encode()).digest()[0] for own in names]
 
 
-def _category_inputs(listed: int) -> Array:
-    inputs = np.eye(listed + len(PATTERNS), listed + HASHED, dtype=np.float32)
-    inputs[listed:, listed:] = PATTERNS
+def _category_inputs(listed: int, codes: Array) -> Array:
+    """A row for each of `codes`: one-hot among the `listed` categories, or else a pattern after them."""
+    inputs, is_listed = np.zeros((len(codes), listed + HASHED), np.float32), codes < listed
+    inputs[is_listed, codes[is_listed]] = 1
+    inputs[~is_listed, listed:] = PATTERNS[codes[~is_listed] - listed]
     return inputs
