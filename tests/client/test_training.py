@@ -211,4 +211,4 @@ def test_new_settings_are_written_only_when_set():
 def test_the_manuals_examples_are_valid():
     page = (HERE.parents[1] / "docs" / "training.md").read_text("utf-8")
     examples = [tomllib.loads(text) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)]
-    assert len([Scenario.parse({"data": {"name": "rows.csv"}} | each) for each in examples]) == 7
+    assert len([Scenario.parse({"data": {"name": "rows.csv"}} | each) for each in examples]) == 3
