@@ -87,6 +87,15 @@ def two_classes(root, random):
     return images(root, random, [500] * 20, mixes)
 
 
+def one_with_all(root, random):
+    one = np.eye(CLASSES)
+    return images(root, random, [800] * 5, [(one[node] + one[node + 4]) / 2 for node in range(4)] + [EVEN])
+
+
+def unequal_and_skewed(root, random):
+    return images(root, random, SIZES, random.dirichlet(np.ones(CLASSES), 5))
+
+
 def two_groups(root, random):
     odd = np.arange(CLASSES) % 2
     return images(root, random, [600] * 11, [0.04 + 0.12 * odd] * 6 + [0.16 - 0.12 * odd] * 5)
@@ -112,6 +121,13 @@ def patients(random, label):
     return [Site(xs[at], ys[at], xs[at + 1], ys[at + 1]) for at in range(0, len(xs), 2)]
 
 
+def rare_outcome(random):
+    """The largest hospital's patients, with each outcome cut among 20 sites by Dirichlet 0.5."""
+    x, y, x_test, y_test = patients(random, "readmitted")[0]
+    owners = np.choose(y, [random.choice(20, len(y), p=mix) for mix in random.dirichlet([0.5] * 20, 2)])
+    return [Site(x[owners == node], y[owners == node], x_test, y_test) for node in np.unique(owners)]
+
+
 FEDERATIONS = {
     "5 unequal": lambda root, random: images(root, random, SIZES),
     "20 log-normal": log_normal,
@@ -129,8 +145,11 @@ FEDERATIONS = {
     "3 unequal": lambda root, random: images(
         root, random, (4000, 1000, 200), random.dirichlet(np.full(CLASSES, 3), 3)
     ),
+    "1 of 5 has every class": one_with_all,
+    "5 unequal and skewed": unequal_and_skewed,
     "2 alike": lambda root, random: images(root, random, (1000, 1000)),
     "table": lambda _, random: patients(random, "readmitted"),
+    "table, skewed": lambda _, random: rare_outcome(random),
     "regression": lambda _, random: patients(random, "stay_days"),
 }
 

@@ -118,7 +118,7 @@ def rivals(setting):
     return RIVALS if setting in FULL or "nodes" in setting else BEST
 
 
-def scenario(data, setting, rule, attack, seed, **more):
+def scenario(data, setting, rule, attack, seed, /, **more):
     """`attack` is one of the labels above, or a table."""
     share, changes = 0.4 if setting == "40% attackers" else 0.2, (SETTINGS | LONG_RUN)[setting] | more
     if changes.get("data") is WRITERS:

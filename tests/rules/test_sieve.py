@@ -335,3 +335,13 @@ def test_a_released_checkpoint_keeps_its_moving_averages():
     federation.rule = rules.Sieve()
     federation.rule.restore({key: state[key] for key in released} | {"standings": np.zeros(50)})
     assert list(federation.play(1, push)[0].reasons) == list(range(10))
+
+
+def test_copies_share_one_vote_though_each_was_rounded_apart():
+    federation = Federation(nodes=20, clusters=5)
+
+    def copy(rows, _):
+        rows[:4] = rows[4:].mean(0) + 0.15 * federation.random.normal(size=(4, D))
+
+    verdict = federation.play(10, copy)[-1]
+    assert sum(verdict.weights.get(node, 0) for node in range(4)) < 0.15

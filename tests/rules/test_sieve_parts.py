@@ -5,13 +5,17 @@ from functools import partial
 import pytest
 
 from hedgerow import rules
-from hedgerow.rules.sieve import claims, reference_set, round, spread, steps
+from hedgerow.rules.sieve import claims, reference_set, round, spectra, spread, steps
 from tests.rules import test_sieve as many
 from tests.rules import test_sieve_sites as few
+from tests.rules import test_sieve_spectra as real
 
 STEPS = {
     steps.reject_unrelated_models: many.test_a_peer_is_not_taken_to_an_unrelated_model_even_by_a_majority,
     steps.weigh_plain_size: many.test_one_huge_coordinate_is_rejected,
+    steps.set_apart_flat_spectra: partial(
+        real.test_a_pull_towards_zero_weights_is_found_at_an_honest_distance, False
+    ),
     steps.weigh_scaled_size: many.test_harm_cannot_hide_in_coordinates_of_small_variance,
     steps.weigh_moving_averages: (
         many.test_a_moving_average_that_no_noise_explains_is_set_apart_though_it_makes_no_cluster
@@ -34,6 +38,11 @@ SETTINGS = [
     (claims, "BELIEVED", 1e9, few.test_a_claim_that_no_work_bears_out_buys_little_and_is_reported),
     (claims, "ASTRAY", 1e9, many.test_a_claim_to_more_data_does_not_let_a_long_push_pass_for_noise),
     (claims, "SHARE", (1, 1), few.test_no_claim_gives_one_site_of_five_all_the_weight),
+    (claims, "TRIALS", 10**9, few.test_an_update_that_grows_long_later_earns_no_claim),
+    (claims, "SHORT", (-2, -1), few.test_a_large_site_that_sends_next_to_nothing_does_not_stall_the_rest),
+    (steps, "FEW", 0, few.test_among_a_few_sites_the_scale_of_a_coordinate_is_not_held_against_one),
+    (round, "NEAR_ON_AVERAGE", 0, many.test_copies_share_one_vote_though_each_was_rounded_apart),
+    (spectra, "RANK_ONE", 2, real.test_a_site_that_holds_only_the_rare_outcome_is_never_rejected),
 ]
 NEEDED = steps.update_moving_averages, steps.weigh_claims
 """Later steps cannot run without these."""

@@ -156,3 +156,37 @@ def test_a_node_that_stops_opposing_is_taken_back():
     verdicts = sites.play(20)
     assert verdicts[3].rejected == [0]
     assert not verdicts[-1].reasons
+
+
+def test_an_update_that_grows_long_later_earns_no_claim():
+    sites = Sites([800] * 5)
+    sites.claims[0] *= 100
+    sites.play(3)
+
+    def boost(rows):
+        rows[0] *= 4
+
+    assert sites.play(3, boost)[-1].weights[0] < 0.2
+
+
+def test_a_large_site_that_sends_next_to_nothing_does_not_stall_the_rest():
+    sites = Sites(UNEQUAL)
+    sites.play(5)
+
+    def stall(rows):
+        rows[0] = 0.3 * rows[4]
+
+    assert sites.play(1, stall)[0].weights[0] < 0.35
+
+
+def test_false_claims_do_not_make_an_honest_sites_length_look_wrong():
+    sites = Sites([3000, 1600, 800, 300, 100, 100, 100])
+    sites.claims[4:] *= 100
+    assert not any({0, 1, 2} & verdict.reasons.keys() for verdict in sites.play(8))
+
+
+def test_among_a_few_sites_the_scale_of_a_coordinate_is_not_held_against_one():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(3, D)) * np.where(np.arange(D) < 20, 10, 1)
+    rows[0, 20:] *= 3
+    assert not rules.Sieve()(rows).discounts

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -98,6 +99,8 @@ class Rule(Options):
         for field in self.needs:
             if getattr(context, field) is None:
                 raise SettingError(f"{self.name} needs context=Context({field}=...)")
+        if context.shapes and (size := sum(map(prod, context.shapes))) != matrix.shape[1]:
+            raise SettingError(f"the shapes hold {size} values, but each update has {matrix.shape[1]}")
         if context.counts is not None and not isinstance(context.counts, Mapping):
             if len(context.counts) != len(ids):
                 raise SettingError(f"there are {len(context.counts)} counts for {len(ids)} updates")

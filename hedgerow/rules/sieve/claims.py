@@ -1,6 +1,6 @@
 """What a claimed example count buys: a longer update and more weight, each earned and each within a limit.
 
-A node earns them with the progress that its updates bring. The limits rise while the smaller nodes' updates
+A node earns them with the length of its first updates. The limits rise while the smaller nodes' updates
 bear out the steps that were taken, and fall at once when they undo them.
 """
 
@@ -21,15 +21,23 @@ ALIKE = 1.25
 ASTRAY = 2.0
 """An update may be this many times as long as its part along the others' mean would make it."""
 BELIEVED = 1.5
-"""A node that brings p times the median progress is believed up to this times p³ times the median claim."""
+"""Any node is believed up to this many times the median claim, and one that has shown work p, up to p³."""
+TRIALS, PACE = 2, 1.02
+"""So many first updates show a node's work. A later one raises that by at most this factor."""
+ORDINARY = 0.75
+"""With less than this share of the median progress, a node is believed for less work than it showed."""
+SHORT = 0.45, 0.75
+"""The lengths, over the median one, at which an update bears out none of a large claim, and all of it."""
+AGAINST = -0.8, -0.55
+"""Its cosines with the sum of the others, likewise."""
 SHARE = 0.25, 0.8
 """The most weight that claims give the largest fifth of the nodes, with no support and with full support."""
-LENGTH = ALIKE, 8.0
+LENGTH = ALIKE, 16.0
 """The most that they let an update be longer than the median one, likewise."""
 FIRST_SUPPORT = 0.7
-UNDONE = -0.1
+UNDONE = -0.3
 """The cosine, between a step and the smaller nodes' updates, that takes all support away."""
-GROWN = 1.2
+GROWN = 1.6
 """That holds only while their updates are this many times as long as they have been. Noise is undone too."""
 RECOVERY = 0.02
 """How much the support rises in a round in which they are not."""
@@ -44,9 +52,23 @@ def relative(counts: Mapping[Any, float], ids: Sequence[Id]) -> Floats:
 
 
 def work(claims: Floats, norms: Floats) -> Floats:
-    """How many times as long as the median each update is, as far as its claim explains that."""
+    """How many times as long as the median each update is, as far as its claim explains that.
+
+    False claims can move the median claim. So a long update is held against the least claim among the long
+    ones, and a short one against the greatest among the short.
+    """
     ratios = np.minimum(norms, RANGE[1] * usual) / usual if (usual := median(norms)) else np.ones(len(norms))
-    return np.clip(ratios, np.minimum(claims * ALIKE, 1), np.maximum(claims / ALIKE, 1))
+    low, high = claims[ratios >= 1].min(initial=RANGE[1]), claims[ratios <= 1].max(initial=RANGE[0])
+    return np.clip(ratios, np.minimum(claims / high * ALIKE, 1), np.maximum(claims / low / ALIKE, 1))
+
+
+def shown(before: Floats, work: Floats, counts: Array) -> Floats:
+    """The most work that each node has shown, after its `counts`th update.
+
+    Lengths tell work best at the start. One that grows later is more likely of a node that climbs its loss.
+    """
+    is_trial = (counts <= TRIALS) | (before == 0)
+    return np.maximum(before, np.where(is_trial, work, np.minimum(work, PACE * before)))
 
 
 def astray(work: Floats, gram: Floats, others: Mask) -> Mask:
@@ -61,9 +83,27 @@ def astray(work: Floats, gram: Floats, others: Mask) -> Mask:
     return (work > ASTRAY) & ((ASTRAY * along < usual) | (usual <= 0))
 
 
-def believable(progress: Floats) -> Floats:
-    """The largest claim that each node's `progress`, as a multiple of the median one, bears out."""
-    return np.maximum(BELIEVED * np.maximum(progress, 0) ** 3, 1)
+def believable(shown: Floats, progress: Floats) -> Floats:
+    """The largest claim that each node's work and `progress`, as multiples of the median, bear out."""
+    return np.maximum(np.maximum(shown**3, BELIEVED) * np.clip(progress / ORDINARY, 0, 1) ** 3, 1)
+
+
+def withdrawn(believed: Floats, helpful: Floats) -> Floats:
+    """`believed`, with what exceeds `BELIEVED` falling away as an update is less `helpful`."""
+    return np.minimum(believed, BELIEVED * (believed / BELIEVED) ** helpful)
+
+
+def helpful(gram: Floats, work: Floats, kept: Mask) -> Floats:
+    """From 1 for most updates to 0 for one that, with much weight, would only stall or undo the others.
+
+    `gram` is of the divided updates, about zero.
+    """
+    squares, along = gram.diagonal(), gram @ kept
+    others = kept @ along - kept * (2 * along - squares)
+    norms, along = np.sqrt(np.maximum(squares, 1e-200)), along - kept * squares
+    cosines = along / np.maximum(norms * np.sqrt(np.maximum(others, 1e-100)), np.abs(along))
+    lengths = norms * work / median((norms * work)[kept])
+    return np.minimum(np.interp(lengths, SHORT, (0, 1)), np.interp(cosines, AGAINST, (0, 1)))
 
 
 def capped(claims: Floats, exempt: Mask, support: float) -> Floats:

@@ -57,8 +57,6 @@ class NodeRecords:
     """What keeps a node out of the reference set."""
     falls: Array
     """The fading sum of how far the steps lowered its loss, for an update of unit length."""
-    worked: Array
-    """The same, with each round's fall multiplied by the node's work."""
     expected: Array
     """The same as `falls`, for the median node of each of its rounds."""
     variance: Array
@@ -67,13 +65,17 @@ class NodeRecords:
     """For a node that was rejected for opposing the steps, how far it must yet follow them. Otherwise 0."""
     losses: Array
     """The moving average of the share of its weight that the tests took."""
+    shown: Array
+    """The most work that its updates have shown, or 0 before the first."""
+    tails: Array
+    """The moving average of the excess in the tail of its updates' spectra, or 0 before the first."""
 
     @classmethod
     def unseen(cls, names: Array) -> Self:
         n = len(names)
         counts, last = np.zeros((2, n), np.int64)
         averages, kept = np.zeros((n, WIDTH), np.float32), np.ones(n, bool)
-        return cls(names, counts, averages, kept, last, *np.zeros((7, n)))
+        return cls(names, counts, averages, kept, last, *np.zeros((8, n)))
 
     @property
     def settled(self) -> Array:

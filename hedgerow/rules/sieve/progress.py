@@ -14,8 +14,6 @@ from hedgerow.rules.algebra import median
 from hedgerow.rules.kernels import Floats, Mask
 from hedgerow.rules.sieve.memory import NodeRecords
 
-ORDINARY = 0.75
-"""This share of the median progress is enough to bear out a claim."""
 FULL = 0.55
 """A node with this share of the median progress has full weight."""
 LEAST = 0.15
@@ -47,7 +45,7 @@ class Progress:
 
     nodes: NodeRecords
 
-    def after(self, gram: Floats, weights: Floats, work: Floats, voters: Mask) -> Self:
+    def after(self, gram: Floats, weights: Floats, voters: Mask) -> Self:
         """One round later. The step is `weights` times the rows whose Gram matrix about zero is `gram`.
 
         An update's own part in the step counts in its favour. So that losing weight does not cost a node
@@ -71,7 +69,6 @@ class Progress:
             before,
             penalties=np.clip(before.penalties - served, 0, PENALTY),
             falls=FADE * before.falls + falls,
-            worked=FADE * before.worked + falls * work,
             expected=FADE * before.expected + usual,
             variance=FADE**2 * before.variance + deviation**2,
         )
@@ -81,7 +78,7 @@ class Progress:
         """With these `shares` of what each node has fallen behind cancelled, so that it can come back."""
         nodes = self.nodes
         gift = shares * np.maximum(nodes.expected - nodes.falls, 0)
-        return replace(self, nodes=replace(nodes, falls=nodes.falls + gift, worked=nodes.worked + gift))
+        return replace(self, nodes=replace(nodes, falls=nodes.falls + gift))
 
     @property
     def measured(self) -> Floats:
@@ -93,11 +90,6 @@ class Progress:
         """The same, but nearer to 1 while it rests on few rounds, or on rounds in which nodes disagreed."""
         prior = (PRIOR * self.nodes.expected) ** 2
         return 1 + (self.measured - 1) * _ratio(prior, prior + self.nodes.variance)
-
-    @property
-    def brought(self) -> Floats:
-        """With the lengths that claims explain. Only length takes it above 1, or weight would earn weight."""
-        return _ratio(self.nodes.worked, np.maximum(self.nodes.falls, ORDINARY * self.nodes.expected))
 
     @property
     def factors(self) -> Floats:

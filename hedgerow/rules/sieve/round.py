@@ -12,7 +12,7 @@ from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Indices, Mask
 from hedgerow.rules.sieve import claims, running_norm, sketches
 from hedgerow.rules.sieve.memory import COMPARED, Memory, NodeRecords
-from hedgerow.rules.sieve.spread import votes
+from hedgerow.rules.sieve.spread import NEAR_ON_AVERAGE, votes
 from hedgerow.rules.updates import Updates
 
 Reason = Callable[[int], str]
@@ -45,6 +45,8 @@ class SieveRound:
     """Of the divided updates, about a point among them."""
     norms: Floats
     """Of the divided updates."""
+    products: Floats
+    """Their Gram matrix about zero."""
     folded: Floats
     """A sketch of each update as it was sent."""
     votes: Floats
@@ -87,7 +89,7 @@ class SieveRound:
         counts = context.counts if own is None and isinstance(context.counts, Mapping) else {}
         claimed = claims.relative(counts, updates.ids)
         if ((work := claims.work(claimed, norms)) != 1).any():
-            gram = updates.scaled(1 / work).gram()
+            gram, norms = updates.scaled(1 / work).gram(), norms / work
         nodes, absent = memory.look_up(updates.ids)
         others = absent[~memory.holds(context.apart)[absent]]
         # A node last heard before all of those present has left, and makes no sample of them.
@@ -102,9 +104,10 @@ class SieveRound:
             claimed,
             work,
             gram,
-            norms / work,
+            norms,
+            (norms[:, None] ** 2 + norms**2 - squared_distances(gram)) / 2,
             sketches.folded(updates, int(memory.secret)),
-            votes(gram),
+            np.minimum(votes(gram), _lasting_votes(nodes)),
             nodes,
             absent,
             stand_ins=memory.nodes[recent],
@@ -132,10 +135,6 @@ class SieveRound:
     def comparable(self) -> Mask:
         """Which of the `compared` nodes have not been left out of this round."""
         return np.append(self.factors > 0, np.ones(len(self.stand_ins.names), bool))
-
-    def products(self) -> Floats:
-        """The Gram matrix of the divided updates about zero."""
-        return (self.norms[:, None] ** 2 + self.norms**2 - squared_distances(self.gram)) / 2
 
     def voters(self) -> Mask:
         """Who settles what is typical.
@@ -232,3 +231,12 @@ class SieveRound:
 
 def _narrowed(voters: Mask, wanted: Mask) -> Mask:
     return voters & wanted if (voters & wanted).any() else voters
+
+
+def _lasting_votes(nodes: NodeRecords) -> Floats:
+    """The same by moving averages, in which the noise that rounding adds to each copy is mostly gone."""
+    shares, known = np.ones(len(nodes.counts)), nodes.counts > 1
+    if known.any():
+        averages = nodes.averages[known].astype(float)
+        shares[known] = votes(averages @ averages.T, NEAR_ON_AVERAGE)
+    return shares

@@ -14,15 +14,17 @@ FAR = 3.0
 """An update this many radii out is rejected."""
 NEAR = 0.2
 """Updates share a vote if they are closer than this share of the usual distance to a nearest neighbour."""
+NEAR_ON_AVERAGE = 0.3
+"""The same for moving averages. Those of copies that were each rounded to 2 bits lie at about 0.14."""
 
 
-def votes(gram: Floats) -> Floats:
+def votes(gram: Floats, share: float = NEAR) -> Floats:
     """1 for an update that stands alone, and down to 1/k for each of k near-duplicates.
 
     Independent noise keeps honest updates apart. Near-duplicates would seem the most typical of all.
     """
     apart = np.sqrt(squared_distances(gram))
-    near = NEAR * median(np.partition(apart, min(1, len(gram) - 1))[:, :2].max(1))
+    near = share * median(np.partition(apart, min(1, len(gram) - 1))[:, :2].max(1))
     return 1 / (1 - np.minimum(apart, near) / near).sum(1) if near else np.ones(len(gram))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from hedgerow.layout import Array
 from hedgerow.rules.algebra import clip_factors, median
 from hedgerow.rules.kernels import Floats, Mask
-from hedgerow.rules.sieve import claims, progress, reference_set, running_norm, sketches
+from hedgerow.rules.sieve import claims, progress, reference_set, running_norm, sketches, spectra
 from hedgerow.rules.sieve.clusters import clusters
 from hedgerow.rules.sieve.memory import CAPACITY, Memory, averaged
 from hedgerow.rules.sieve.progress import Progress
@@ -28,6 +28,8 @@ IMPLAUSIBLE = 10.0
 """No training gives an update this many times as long as that peak."""
 LOST, LOSS_SPAN = 0.45, 4
 """A node that loses this share of its weight, now and on average over so many rounds, is set apart."""
+FEW = 8
+"""A coordinate's scale is uncertain among n nodes, so that view discounts from 1 + this / n radii."""
 COPIED = 0.75
 """A member of a cluster that has less of a vote than this is a near-duplicate, and so is rejected."""
 
@@ -50,12 +52,26 @@ def weigh_plain_size(round: SieveRound) -> SieveRound:
     return _weigh_size(round, round.gram, round.norms, "")
 
 
+def set_apart_flat_spectra(round: SieveRound) -> SieveRound:
+    """Set apart the nodes whose updates hold more noise than training leaves, even if they lie close."""
+    context, before = round.context, round.nodes.tails
+    excess = spectra.excess(round.updates, context.shapes or (), round.voters(), context.generator("spectra"))
+    tails = np.where(before > 0, before + (excess - before) / spectra.SPAN, excess)
+    return replace(round, nodes=replace(round.nodes, tails=tails)).setting_each_apart(
+        tails > spectra.LIMIT,
+        -tails,
+        lambda row: f"its updates hold {tails[row]:.3g} times as much structureless noise as the others'",
+    )
+
+
 def weigh_scaled_size(round: SieveRound) -> SieveRound:
     """The same, with each coordinate on its own scale."""
     scales = 1 / round.work / (round.norms[round.kept].max() or 1)  # so that single precision holds them
     sketch = sketches.scaled(round.updates, int(round.memory.secret), scales, round.factors)
     gram, view = _gram(sketch), ", with each coordinate on its own scale"
-    return _weigh_size(replace(round, sketch=sketch), gram, np.sqrt(gram.diagonal()), view)
+    return _weigh_size(
+        replace(round, sketch=sketch), gram, np.sqrt(gram.diagonal()), view, 1 + FEW / round.known
+    )
 
 
 def update_moving_averages(round: SieveRound) -> SieveRound:
@@ -101,15 +117,19 @@ def leave_out_clusters(round: SieveRound) -> SieveRound:
 
 
 def share_among_near_duplicates(round: SieveRound) -> SieveRound:
-    """Give k identical updates the weight of one."""
-    rows = round.kept
+    """Give k identical updates the weight of one, and less if they lie beyond the typical distance."""
+    rows, distances = round.kept, Spread.of(round.gram, round.voters()).distances
+    shares = round.votes * np.where(round.votes < COPIED, clip_factors(distances, 1) ** 2, 1)
     return round.discounting(
-        rows, (round.factors * round.votes)[rows], lambda _: "its update is nearly a copy of another's"
+        rows, (round.factors * shares)[rows], lambda _: "its update is nearly a copy of another's"
     )
 
 
 def weigh_progress(round: SieveRound) -> SieveRound:
-    """Take weight from a node whose loss the steps do not lower, and reject one that opposes them."""
+    """Take weight from a node whose loss the steps do not lower, and reject one that opposes them.
+
+    A site that holds mostly a rare label opposes them too. If that explains its update, it is only set apart.
+    """
     if round.known <= 2:
         return round
     made = _progress(round, round.factors * round.votes / (round.factors @ round.votes))
@@ -126,10 +146,13 @@ def weigh_progress(round: SieveRound) -> SieveRound:
     round = round.setting_each_apart(
         barred | (estimated < least), np.where(barred, -np.inf, estimated), reason
     )
-    opposed = (barred | ((measured < progress.OPPOSED) & (estimated < progress.FULL))) & (round.factors == 0)
-    penalties = np.where(opposed & ~barred, progress.PENALTY, round.nodes.penalties)
+    opposed = ~barred & (measured < progress.OPPOSED) & (estimated < progress.FULL) & (round.factors == 0)
+    if opposed.any():
+        context = round.context
+        opposed &= ~spectra.of_rank_one(round.updates, context.shapes or (), context.generator("rank"))
+    penalties = np.where(opposed, progress.PENALTY, round.nodes.penalties)
     return replace(round, nodes=replace(round.nodes, penalties=penalties)).rejecting(
-        np.flatnonzero(opposed),
+        np.flatnonzero(opposed | (barred & (round.factors == 0))),
         lambda _: "its updates have pointed against the aggregate, while most others' follow it",
     )
 
@@ -155,7 +178,11 @@ def weigh_claims(round: SieveRound) -> SieveRound:
     rows, due = round.kept, round.stated()
     if round.known <= 2:  # Neither can outvote the other, so both are believed.
         return replace(round, weights=round.factors * due / (round.factors @ due))
-    believed = claims.believable(_progress(round, round.factors / round.factors.sum()).brought)
+    shown = claims.shown(round.nodes.shown, round.work, round.nodes.counts)
+    round = replace(round, nodes=replace(round.nodes, shown=shown))
+    believed = claims.believable(shown, Progress(round.nodes).measured)
+    believed = np.minimum(believed, np.maximum(round.claims, round.work)).clip(1)
+    believed = claims.withdrawn(believed, claims.helpful(round.products, round.work, round.factors > 0))
     granted = due * (round.factors > 0)
     if not round.context.weights:
         earned = np.where(round.trusted, due, np.minimum(due, believed))[rows]
@@ -182,6 +209,7 @@ def limit_sample(round: SieveRound) -> SieveRound:
 STEPS: tuple[Step, ...] = (
     reject_unrelated_models,
     weigh_plain_size,
+    set_apart_flat_spectra,
     weigh_scaled_size,
     update_moving_averages,
     weigh_moving_averages,
@@ -208,7 +236,7 @@ def remembered(round: SieveRound) -> Memory:
     last = np.full(len(suspicions), memory.rounds + 1)
     nodes = replace(nodes, kept=factors > 0, last=last, suspicions=suspicions)
     eligible = (2 * factors > median(factors)) & (nodes.counts > 1)
-    eligible &= ~claims.astray(round.work, round.products(), (factors > 0) & (round.work <= 1))
+    eligible &= ~claims.astray(round.work, round.products, (factors > 0) & (round.work <= 1))
     reference = reference_set.members(suspicions, eligible)
     mean, length = round.smaller_half()
     usual = running_norm.followed(_length(round), float(memory.running_norm))
@@ -225,7 +253,7 @@ def remembered(round: SieveRound) -> Memory:
     )
 
 
-def _weigh_size(round: SieveRound, gram: Floats, norms: Floats, view: str) -> SieveRound:
+def _weigh_size(round: SieveRound, gram: Floats, norms: Floats, view: str, slack: float = 1.0) -> SieveRound:
     """In a converged run the few nodes with something left to learn lie far out, and are only clipped."""
     voters = round.voters()
     # A lone voter has no spread, so the length of its update stands in.
@@ -242,8 +270,8 @@ def _weigh_size(round: SieveRound, gram: Floats, norms: Floats, view: str) -> Si
     round = round.rejecting(np.flatnonzero(far & (round.norms > IMPLAUSIBLE * max(usual, peak))), reason)
     for row in np.flatnonzero(far).tolist():
         round = round.setting_apart([row], reason)
-    clipping = np.maximum(spread.factors, clip_factors(round.norms, TINY * peak))
-    factors = np.where(small, clipping, spread.factors**2)
+    within = clip_factors(spread.distances, slack * spread.radius)
+    factors = np.where(small, np.maximum(within, clip_factors(round.norms, TINY * peak)), within**2)
     round = round.discounting(round.kept, factors[round.kept], reason)
     return replace(round, clipping=np.minimum(round.clipping, spread.factors))
 
@@ -262,7 +290,7 @@ def _clusters(round: SieveRound, spread: Spread) -> dict[tuple[int, ...], str]:
 
 def _progress(round: SieveRound, weights: Floats) -> Progress:
     before = Progress(round.nodes).forgiving(progress.FORGIVEN * _too_small_to_matter(round))
-    return before.after(round.products(), weights, round.work, round.voters())
+    return before.after(round.products, weights, round.voters())
 
 
 def _too_small_to_matter(round: SieveRound) -> Mask:

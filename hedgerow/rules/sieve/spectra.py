@@ -1,0 +1,88 @@
+"""What the singular values of one layer's update say of how it was made.
+
+Training gives a sum of (error × input) terms, whose singular values fall steeply whatever the data. Noise,
+a pattern of signs, or a multiple of the weights has a flat spectrum, and so shows in the smallest of them.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from hedgerow.layout import Shape
+from hedgerow.rules.algebra import median
+from hedgerow.rules.kernels import Floats, Mask
+from hedgerow.rules.sieve.backdoors.layer import dense_layers
+from hedgerow.rules.updates import Updates
+
+ROWS, COLUMNS = 20, 128
+"""The size of the block that is examined. Each of its rows is the sum of up to two of the layer's."""
+NARROWEST = 16
+"""A layer with fewer inputs or outputs has too short a spectrum."""
+STEEPEST = 0.012
+"""The usual flatness is taken to be at least this, which is about that of plain SGD on images."""
+FULL_RANK = 1e-3
+"""A block that is less flat comes from a few samples, and says nothing of what is usual."""
+LIMIT, SPAN = 4.0, 4
+"""A node whose excess is above this, on average over about so many updates, is set apart."""
+RANK_ONE = 0.8
+"""A last layer's update is of rank one if its first singular value holds this share of its energy."""
+
+
+def excess(updates: Updates, shapes: Sequence[Shape], voters: Mask, random: np.random.Generator) -> Floats:
+    """How many times as strong as the `voters`' the tail of each spectrum is, in a layer drawn by its size.
+
+    It is the lesser of two ratios. Varied data raises the share of the energy in the lower half of the
+    spectrum, and data of one class makes that half flat. Only what is no data raises both.
+    """
+    layers = [
+        layer
+        for layer in dense_layers([_as_matrix(shape) for shape in shapes])
+        if layer.bias is not None and min(layer.outputs, layer.inputs) >= NARROWEST
+    ]
+    if not layers:
+        return np.ones(updates.n)
+    sizes = np.array([layer.outputs * layer.inputs for layer in layers])
+    layer = layers[random.choice(len(layers), p=sizes / sizes.sum())]
+    rows = min(ROWS, layer.outputs, layer.inputs) // 4 * 4
+    shape = (layer.inputs, layer.outputs) if layer.transposed else (layer.outputs, layer.inputs)
+    wanted = min(layer.outputs // rows, 2) * rows, COLUMNS
+    blocks = _blocks(updates, layer.start, shape, wanted[:: -1 if layer.transposed else 1], random)
+    blocks = blocks.swapaxes(1, 2) if layer.transposed else blocks
+    quarters = _energies(blocks.reshape(updates.n, -1, rows, blocks.shape[2]).sum(1))
+    quarters = quarters.reshape(updates.n, 4, -1).sum(2)
+    shares, flatness = quarters[:, :2].sum(1), quarters[:, 0] / np.maximum(quarters[:, 2], 1e-12)
+    usual = flatness[voters & (flatness > FULL_RANK)]
+    return np.minimum(
+        shares / max(median(shares[voters]), 1e-9),
+        flatness / max(median(usual) if len(usual) else 0, STEEPEST),
+    )
+
+
+def of_rank_one(updates: Updates, shapes: Sequence[Shape], random: np.random.Generator) -> Mask:
+    """Whose update of the last matrix moves the outputs in one direction alone, as skewed labels do."""
+    places = [place for place, shape in enumerate(shapes) if len(shape) > 1]
+    if not places:
+        return np.zeros(updates.n, bool)
+    start, shape = sum(map(prod, shapes[: places[-1]])), _as_matrix(shapes[places[-1]])
+    return _energies(_blocks(updates, start, shape, (COLUMNS, COLUMNS), random))[:, -1] > RANK_ONE
+
+
+def _as_matrix(shape: Shape) -> Shape:
+    """A convolution's kernel as a matrix, whether its outputs come first or last."""
+    if len(shape) <= 2:
+        return shape
+    return (shape[0], prod(shape[1:])) if shape[0] >= shape[-1] else (prod(shape[:-1]), shape[-1])
+
+
+def _blocks(updates: Updates, start: int, shape: Shape, most: Shape, random: np.random.Generator) -> Floats:
+    """Of each update, at `most` so many rows and columns of the matrix of that `shape` at `start`."""
+    rows, columns = (random.permutation(size)[:count] for size, count in zip(shape, most, strict=True))
+    places = start + rows[:, None] * shape[1] + np.sort(columns)
+    return updates.columns(places.ravel()).array().reshape(-1, *places.shape).astype(float)
+
+
+def _energies(blocks: Floats) -> Floats:
+    """Each block's squared singular values from the smallest up, as shares of their sum."""
+    grams = blocks @ blocks.swapaxes(1, 2)
+    return np.linalg.eigvalsh(grams / np.maximum(grams.trace(0, 1, 2), 1e-300)[:, None, None]).clip(0)

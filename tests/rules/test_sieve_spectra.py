@@ -1,0 +1,79 @@
+"""Sieve on the gradients of a real network, whose shapes it is told."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.datasets import load_digits
+
+from hedgerow import rules
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+X, Y = load_digits(return_X_y=True)
+HIDDEN = 48
+
+
+class Network:
+    """One hidden layer, trained by the gradients of sites that each draw from their own rows."""
+
+    def __init__(self, sites, labels=Y, transposed=False):
+        self.random, self.sites, self.labels, self.rule = (
+            np.random.default_rng(0),
+            sites,
+            labels,
+            rules.Sieve(),
+        )
+        self.first = self.random.normal(size=(HIDDEN, 64)) / 8
+        self.last = self.random.normal(size=(labels.max() + 1, HIDDEN)) / 8
+        self.order = np.transpose if transposed else np.asarray
+
+    def gradient(self, rows):
+        x, y = X[rows] / 16, self.labels[rows]
+        hidden = np.maximum(x @ self.first.T, 0)
+        error = (softmax(hidden @ self.last.T, 1) - np.eye(len(self.last))[y]) / len(y)
+        back = error @ self.last * (hidden > 0)
+        return self.order(back.T @ x), back.sum(0), self.order(error.T @ hidden)
+
+    def play(self, rounds, tamper=None, rate=0.0):
+        verdicts = []
+        for _ in range(rounds):
+            arrays = [self.gradient(self.random.choice(rows, 64)) for rows in self.sites]
+            rows = np.array([np.concatenate([array.ravel() for array in each]) for each in arrays])
+            if tamper:
+                tamper(rows)
+            shapes = [array.shape for array in arrays[0]]
+            verdicts.append(self.rule(rows, context=rules.Context(shapes=shapes)))
+            first, _, last = np.split(rate * verdicts[-1].update, [self.first.size, self.first.size + HIDDEN])
+            self.first -= self.order(first.reshape(shapes[0]))
+            self.last -= self.order(last.reshape(shapes[2]))
+        return verdicts
+
+
+def two_classes_each(nodes):
+    return [np.flatnonzero((Y - node) % 10 < 2) for node in range(nodes)]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_pull_towards_zero_weights_is_found_at_an_honest_distance(transposed):
+    network = Network(two_classes_each(10), transposed=transposed)
+
+    def shrink(rows):
+        weights = network.order(network.first).ravel()
+        rows[0, : len(weights)] += 0.5 * np.linalg.norm(rows[0]) * weights / np.linalg.norm(weights)
+
+    verdict = network.play(2, shrink)[-1]
+    assert verdict.apart == [[0]]
+    assert "structureless noise" in verdict.reasons[0]
+
+
+def test_varied_data_among_sites_of_one_class_is_not_taken_for_noise():
+    sites = [np.flatnonzero(label == Y) for label in range(8)] + [np.arange(len(Y))]
+    assert not any(verdict.reasons for verdict in Network(sites).play(4))
+
+
+def test_a_site_that_holds_only_the_rare_outcome_is_never_rejected():
+    rare = (Y == 0).astype(int)
+    sites = [np.flatnonzero(rare)] + [np.flatnonzero(rare == 0)] * 8
+    verdicts = Network(sites, rare).play(12, rate=0.02)
+    assert verdicts[-1].apart == [[0]]
+    assert not any(verdict.rejected for verdict in verdicts)
