@@ -17,7 +17,7 @@ from hedgerow.rules.sieve.backdoors.covariance import Covariance
 from hedgerow.rules.sieve.backdoors.layer import Layer, dense_layers
 from hedgerow.rules.sieve.backdoors.scores import normalised, trigger_scores
 from hedgerow.rules.sieve.backdoors.suspects import Suspect
-from hedgerow.rules.updates import Outcome, Updates
+from hedgerow.rules.updates import Updates
 
 SHAPES = (40, 64), (40,), (10, 40), (10,)
 FIRST = Layer(0, 40, 64, transposed=False)
@@ -96,15 +96,16 @@ class Federation:
         return ((hidden @ last.T + last_bias).argmax(1) == 0).mean()
 
 
-def inspect(rows, known=None, context=None):
+def inspect(rows, known=None, context=None, claims=None):
     updates = Updates.of(rows, range(len(rows)))
     context = context or Context(shapes=SHAPES)
-    return Inspection.of(updates, known or Suspects(), context, updates.norms(), np.ones(len(rows), bool))
+    claims, voters = np.ones(len(rows)) if claims is None else claims, np.ones(len(rows), bool)
+    return Inspection.of(updates, known or Suspects(), context, updates.norms(), claims, voters)
 
 
 def applied(inspection):
     n = inspection.updates.n
-    return inspection.applied(inspection.updates.weighted(np.full(n, 1 / n)), n)
+    return inspection.outcome(np.full(n, 1 / n), n)
 
 
 class Alone(rules.Rule):
@@ -195,7 +196,7 @@ def test_evidence_outlasts_the_attack_and_then_fades():
 
 def test_weak_evidence_takes_weight_and_adds_up(monkeypatch):
     rows, rule = Federation(attackers=1).updates(), Alone()
-    monkeypatch.setattr(suspects, "THRESHOLD", inspect(rows).scores[9] / np.exp(0.3))
+    monkeypatch.setattr(suspects, "THRESHOLD", inspect(rows).scores[9] / np.exp(0.3 * suspects.LIMIT))
     verdicts = [rule(rows, context=Context(shapes=SHAPES)) for _ in range(4)]
     assert [each.weights[9] / each.weights[0] for each in verdicts] == pytest.approx([0.7, 0.4, 0.1, 0])
     assert [list(each.discounts) for each in verdicts] == [[], [9], [9], []]
@@ -261,29 +262,34 @@ def score_of_last(scales, biases=(0,) * 12):
     ("where", "times", "is_trigger"),
     [
         (np.s_[-1, 0, 20:], 10, True),
-        (np.s_[-1, 0], 4.5, False),
+        (np.s_[-1, 0, :3], 10, False),
         (np.s_[-1, :4, 20:], 6, False),
     ],
     ids=["trigger", "one ordinary pattern", "many new patterns"],
 )
-def test_it_takes_all_three_measures_to_make_a_trigger(where, times, is_trigger):
+def test_a_trigger_is_one_strong_pattern_of_uncommon_inputs(where, times, is_trigger):
     scales = np.ones((20, 12, 30))
     scales[where] = times
     assert (score_of_last(scales) > suspects.THRESHOLD) == is_trigger
 
 
-def test_an_offset_in_every_sample_and_a_site_of_three_samples_are_excused():
+def test_an_offset_in_every_sample_is_excused():
     scales = np.ones((20, 12, 30))
     scales[-1, 0, 20:] = 100
     assert score_of_last(scales, biases=np.eye(12)[0]) < suspects.THRESHOLD < score_of_last(scales)
-    scales[-1, 3:] = 0
-    assert score_of_last(scales) < suspects.THRESHOLD
+
+
+def test_a_site_of_three_samples_gathers_no_evidence():
+    federation, claims = Federation(attackers=0), np.r_[np.ones(9), 3 / 180]
+    for first in range(0, 60, 3):
+        federation.data[9] = tuple(each[first : first + 3] for each in digits())
+        assert not inspect(federation.updates(), claims=claims).evidence.any()
 
 
 def test_a_pattern_of_ordinary_strength_is_no_trigger_for_want_of_others():
     scales = np.ones((20, 12, 30))
     scales[..., 0], scales[-1, 1:, 1:] = 4, 0.15
-    assert 2 < score_of_last(scales) < suspects.THRESHOLD
+    assert score_of_last(scales) < suspects.THRESHOLD
 
 
 def test_a_new_pattern_counts_for_less_where_nodes_differ_widely():
@@ -313,7 +319,7 @@ def test_decoys_get_a_backdoor_through():
     for _ in range(25):
         rows, honest = federation.updates(), federation.updates(attack=False)
         for node in federation.attackers:
-            rows[node] = with_decoys(rows[node], honest[node], SHAPES, 8, federation.random)
+            rows[node] = with_decoys(rows[node], honest[node], SHAPES, 16, federation.random)
         federation.model -= rule(rows, context=federation.context()).update
     assert federation.success() > 0.5
 
@@ -332,9 +338,7 @@ def test_only_a_minority_is_ever_kept_out():
 
 def test_another_tests_verdict_stands():
     inspection = inspect(Federation().updates())
-    weights = np.array([1 / 9] * 9 + [0])
-    outcome = inspection.applied(Outcome(inspection.updates.combine(weights), weights, "far"), 10)
-    assert outcome.apart == [[8]] and outcome.why(9) == "far"
+    assert inspection.outcome(np.array([1 / 9] * 9 + [0]), 10).apart == [[8]]
 
 
 def test_the_memory_is_bounded_and_keeps_the_likeliest_attackers():

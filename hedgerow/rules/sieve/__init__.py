@@ -1,6 +1,7 @@
 """Sieve, the default rule."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 from pydantic import PrivateAttr
@@ -10,7 +11,7 @@ from hedgerow.common.states import nest, part
 from hedgerow.layout import Array
 from hedgerow.rules.base import Context, TrustingRule, WeightedRule
 from hedgerow.rules.kernels.threads import serial_blas
-from hedgerow.rules.sieve.backdoors import Inspection, Suspects
+from hedgerow.rules.sieve.backdoors import REASON, Inspection, Suspects
 from hedgerow.rules.sieve.memory import Memory
 from hedgerow.rules.sieve.round import SieveRound
 from hedgerow.rules.sieve.steps import STEPS, Step, judge, remembered
@@ -42,20 +43,27 @@ class Sieve(WeightedRule, TrustingRule):
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
         memory = self._memory or Memory.blank(seeds.derive(context.seed, self.name))
 
-        def remember() -> None:
-            with serial_blas():
-                self._memory = remembered(judged)
-                self._suspects = inspection.remembered(weights)
-
         with serial_blas():
             judged = judge(SieveRound.of(updates, memory, context), self.steps)
             voters = judged.distinct(judged.factors > 0)
-            inspection = Inspection.of(updates, self._suspects, context, judged.norms, voters)
-        update, why = updates.combine(judged.weights), judged.reasons.__getitem__
-        outcome = Outcome(update, judged.weights, why, remember, judged.apart, judged.discounted())
-        outcome = inspection.applied(outcome, updates.n + len(judged.absent))
-        weights = outcome.weights
-        return outcome
+            inspection = Inspection.of(
+                updates, self._suspects, context, judged.norms, judged.stated(), voters
+            )
+        outcome = inspection.outcome(judged.weights, updates.n + len(judged.absent))
+
+        def remember() -> None:
+            with serial_blas():
+                self._memory = remembered(judged)
+                self._suspects = inspection.remembered(outcome.weights)
+
+        discounts = {row: why for row, why in judged.discounted().items() if outcome.weights[row]}
+        return replace(
+            outcome,
+            why=lambda row: judged.reasons.get(row, REASON),
+            remember=remember,
+            apart=[*judged.apart, *outcome.apart],
+            discounts={**discounts, **outcome.discounts},
+        )
 
     def state(self) -> dict[str, Array]:
         return self._memory.state() | nest(backdoors=self._suspects.state()) if self._memory else {}

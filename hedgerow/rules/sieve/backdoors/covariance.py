@@ -8,6 +8,9 @@ import numpy as np
 from hedgerow.layout import Array
 from hedgerow.rules.sieve.lapack import serial_lapack
 
+LEADING = 10, 24
+"""One input direction in so many is common, up to that number."""
+
 
 @dataclass(frozen=True)
 class Covariance:
@@ -48,3 +51,14 @@ class Covariance:
     @property
     def _few(self) -> bool:
         return len(self.basis) < self.basis.shape[1]
+
+
+def uncommon(rows: Array, sketches: Array) -> Array:
+    """`rows` without their part in the leading input directions of (n, rows, inputs) `sketches`."""
+    seen = sketches.reshape(-1, sketches.shape[-1])
+    count = min(len(seen.T) // LEADING[0], LEADING[1], len(seen) // 3) or 1
+    if len(seen) < len(seen.T):
+        leading = np.linalg.qr(seen.T @ np.linalg.eigh(seen @ seen.T)[1][:, -count:])[0]
+    else:
+        leading = np.linalg.eigh(seen.T @ seen)[1][:, -count:]
+    return rows - rows @ leading @ leading.T

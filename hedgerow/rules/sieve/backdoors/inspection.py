@@ -1,19 +1,17 @@
 """One round of the backdoor test: score the updates, add to the evidence, and take back what was put in."""
 
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from hedgerow.common import seeds
-from hedgerow.common.errors import SettingError
 from hedgerow.layout import Array
 from hedgerow.rules.algebra import median
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Mask, Native
 from hedgerow.rules.kernels.threads import serial_blas
-from hedgerow.rules.sieve.backdoors.covariance import Covariance
+from hedgerow.rules.sieve.backdoors.covariance import uncommon
 from hedgerow.rules.sieve.backdoors.layer import Layer, dense_layers
 from hedgerow.rules.sieve.backdoors.scores import normalised, reference_rows, trigger_scores
 from hedgerow.rules.sieve.backdoors.suspects import (
@@ -32,8 +30,8 @@ ROWS = 12, 32
 """The fewest and the most rows in a sketch."""
 ALL_ROWS = 320
 """Within those bounds, a round's sketches have two rows for each input between them, up to this many."""
-UNDO_RIDGE = 0.05
-"""An account is taken back in the directions that hold less than this share of the reference's variance."""
+SMALL = 1 / 3
+"""Below this share of the median claim, a score falls as the claim does: few samples differ by chance."""
 REASON = "its updates tie one output to an input pattern that other nodes' data lacks, as a backdoor does"
 
 
@@ -54,21 +52,24 @@ class Inspection:
 
     @classmethod
     def of(
-        cls, updates: Updates, suspects: Suspects, context: Context, lengths: Floats, voters: Mask
+        cls,
+        updates: Updates,
+        suspects: Suspects,
+        context: Context,
+        lengths: Floats,
+        claims: Floats,
+        voters: Mask,
     ) -> Self:
         """Score each update against the `voters`, in the first dense layer that they train.
 
-        `lengths` are the updates' norms for the same amount of work. A peer's own update and those of trusted
-        nodes gather no evidence.
+        `lengths` are the updates' norms for the same amount of work, and `claims` the weights they ask for.
+        A peer's own update and those of trusted nodes gather no evidence.
         """
         names, random = [seeds.derive(node) for node in updates.ids], context.generator("backdoors")
         liable = np.array([node != context.own and node not in context.trusted for node in updates.ids])
         before = np.array([suspects[name].evidence for name in names]) * liable
         voters = voters & (before < LIMIT)
-        shapes = context.shapes or ()
-        if shapes and (size := sum(map(prod, shapes))) != updates.d:
-            raise SettingError(f"the shapes hold {size} values, but each update has {updates.d}")
-        for layer in dense_layers(shapes) if updates.n > 2 else ():
+        for layer in dense_layers(context.shapes or ()) if updates.n > 2 else ():
             rows = int(np.clip(min(2 * layer.inputs, ALL_ROWS) / updates.n, *ROWS))
             sketches, biases = layer.sketches(updates, rows, random)
             sketches, norms = normalised(sketches)
@@ -78,35 +79,29 @@ class Inspection:
             scores = trigger_scores(
                 sketches, biases, lengths / (median(lengths[moved]) or 1), reference, moved
             )
-            scores *= liable & (norms > 0)
+            scores *= (liable & (norms > 0)) * np.minimum(claims / (SMALL * median(claims[moved]) or 1), 1)
             return cls(
                 updates, suspects, names, evidence_after(before, scores), scores, layer, sketches[reference]
             )
         return cls(updates, suspects, names, before, np.zeros(updates.n))
 
-    def applied(self, outcome: Outcome, nodes: int) -> Outcome:
-        """`outcome`, with each update's weight falling to 0 as the evidence against it reaches the limit.
+    def outcome(self, given: Floats, nodes: int) -> Outcome:
+        """The aggregate, with each `given` weight falling to 0 as the evidence reaches the limit.
 
-        Those at 0 are set apart, each alone, and their accounts are undone. Only a minority of all the
-        `nodes` can be attackers, so no more than that lose weight.
+        Those that fall to 0 are set apart, each alone, and their accounts are undone. Only a minority of all
+        the `nodes` can be attackers, so no more than that lose weight.
         """
         suspected = np.argsort(-self.evidence, kind="stable")[: (nodes - 1) // 2]
-        if not len(suspected := suspected[self.evidence[suspected] > 0]):
-            return outcome
         shares = np.ones(self.updates.n)
         shares[suspected] = np.maximum(1 - self.evidence[suspected] / LIMIT, 0)
-        weights = outcome.weights * shares
-        weights *= outcome.weights.sum() / (weights.sum() or 1)
-        found = np.flatnonzero((outcome.weights > 0) & (weights == 0)).tolist()
-        discounts = dict(outcome.discounts) | dict.fromkeys(np.flatnonzero(shares < 0.5).tolist(), REASON)
-        why = outcome.why
-        return replace(
-            outcome,
-            update=self._undone(self.updates.combine(weights), weights),
-            weights=weights,
-            why=lambda row: REASON if row in found else why if isinstance(why, str) else why(row),
-            apart=[*outcome.apart, *([row] for row in found)],
-            discounts={row: reason for row, reason in discounts.items() if weights[row]},
+        weights = given * shares
+        weights *= given.sum() / (weights.sum() or 1)
+        return Outcome(
+            self._undone(self.updates.combine(weights), weights),
+            weights,
+            REASON,
+            apart=np.argwhere((given > 0) & (weights == 0)).tolist(),
+            discounts=dict.fromkeys(np.flatnonzero((shares < 0.5) & (weights > 0)).tolist(), REASON),
         )
 
     def remembered(self, weights: Floats) -> Suspects:
@@ -141,7 +136,7 @@ class Inspection:
             return aggregate
         undoing = np.zeros(self.updates.d, np.float32)
         with serial_blas():
-            self.layer.of(undoing)[:] = Covariance.of(self.reference, UNDO_RIDGE).unseen(np.sum(owed, 0))
+            self.layer.of(undoing)[:] = uncommon(np.sum(owed, 0), self.reference)
         return aggregate - self.updates.vector(undoing)
 
     def _account(self, row: int) -> Array | None:

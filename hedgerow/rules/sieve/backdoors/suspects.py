@@ -10,9 +10,9 @@ from hedgerow.common.states import State
 from hedgerow.layout import Array
 from hedgerow.rules.kernels import Floats
 
-THRESHOLD = 4.5
+THRESHOLD = 4.0
 """A score above this adds to the evidence, and one below takes from it."""
-LIMIT = 1.0
+LIMIT = 0.5
 """A node with this much evidence is kept out."""
 GAIN = 3.0
 """The most evidence that one update adds."""
