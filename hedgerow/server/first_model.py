@@ -1,7 +1,8 @@
 """The first model of a job whose clients are the user's own, from their `get_parameters`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,16 @@ def first_model(
     content, kind = (like.content, like.metadata.message_type) if like else (RecordDict(), PARAMETERS)
     requests = [Message(content, node, kind, group_id="0") for node in nodes]
     alike: dict[Any, list[list[Array]]] = defaultdict(list)
+    distinct: dict[Any, list[Array]] = {}  # nodes mostly draw the same model, which is then held once
     for _, answer in answers(replies(grid, requests, timeout), nodes, 0):
         record = answer if isinstance(answer, Rejection) else arrays_in(answer)
         if isinstance(record, ArrayRecord) and record:
             with suppress(ValueError):  # its bytes are not arrays
                 arrays = unpack(record)
                 if all(array.dtype.kind in "biufc" for array in arrays):
-                    alike[tuple((array.shape, array.dtype) for array in arrays)].append(arrays)
+                    form = tuple((array.shape, array.dtype) for array in arrays)
+                    digests = tuple(sha256(array.data).digest() for array in record.values())
+                    alike[form].append(distinct.setdefault((form, digests), arrays))
     models = max(alike.values(), key=len, default=[])
     if 2 * len(models) <= enrolled:
         raise HedgerowError(
@@ -47,6 +51,9 @@ def first_model(
 
 def _agreed(arrays: list[Array]) -> Array:
     """Their median. That of random draws is narrower than a draw, so it is given their median spread."""
+    commonest, count = Counter(map(id, arrays)).most_common(1)[0]
+    if 2 * count > len(arrays):  # it is the median, with no need to stack them all
+        return next(array for array in arrays if id(array) == commonest)
     middle = median_of(arrays)
     if middle.dtype.kind != "f" or middle.size < 2:
         return middle

@@ -2,10 +2,15 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
+from flwr.client import NumPyClient
 
+from hedgerow.client import client_app
 from hedgerow.common.errors import SettingError
+from hedgerow.network import LocalGrid
 from hedgerow.scenario import Scenario, build
+from hedgerow.server.first_model import first_model
 from tests.tasks.files import task
 
 
@@ -55,3 +60,21 @@ def test_categories_at_the_limit_take_memory_only_for_the_rows(tmp_path):
     finally:
         tracemalloc.stop()
     assert sorted(x.count_nonzero(1).tolist()) == [1, 1, 8] and x[:, 7].sum() == x[:, 99_999].sum() == 1
+
+
+def test_a_first_model_that_most_nodes_share_is_held_once():
+    class Starting(NumPyClient):
+        def __init__(self, context):
+            self.value = 9 if context.node_id < 3 else 1
+
+        def get_parameters(self, config):
+            return [np.full(250_000, self.value, np.float32)]
+
+    grid = LocalGrid(client_app(Starting), 100)
+    tracemalloc.start()
+    try:
+        (model,) = first_model(grid, list(range(100)), 100, 60).to_numpy_ndarrays()
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+    assert set(model) == {1}
