@@ -1,6 +1,7 @@
 """What an operator does to a running server, from their own machine: jobs, status, and who takes part."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -89,6 +90,7 @@ class Operator:
                 if "\0" in (name := file.name) or draft not in (draft / name).resolve().parents:
                     raise HedgerowError(f"the server names a file outside the job's folder: {name!r:.80}")
                 write_atomically(draft / name, content, private=file.private)
+                os.utime(draft / name, (file.modified, file.modified))  # by which the console lists runs
             out.mkdir(exist_ok=True)
             for entry in draft.iterdir():
                 entry.replace(out / entry.name)

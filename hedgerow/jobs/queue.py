@@ -68,6 +68,14 @@ class ResultFile(Document):
     name: str
     size: int
     private: bool
+    modified: float = Field(ge=0, lt=2**33)
+    """In seconds of the Unix epoch."""
+
+    @classmethod
+    def of(cls, file: Path, results: Path) -> Self:
+        name, status = file.relative_to(results).as_posix(), file.stat()
+        is_private = not status.st_mode & 0o044
+        return cls(name=name, size=status.st_size, private=is_private, modified=status.st_mtime)
 
 
 class Queue:

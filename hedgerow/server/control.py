@@ -140,8 +140,7 @@ class Control:
             cause = "they were deleted" if entry.status == "finished" else "it ended before its first round"
             raise HedgerowError(f"job {job} has no results on the server: {cause}")
         for file in files:
-            name, status = file.relative_to(results).as_posix(), file.stat()
-            yield ResultFile(name=name, size=status.st_size, private=not status.st_mode & 0o044).encode()
+            yield ResultFile.of(file, results).encode()
             yield from _frames_of(file)
 
     def _file(self, given: Arguments) -> Iterator[bytes]:
