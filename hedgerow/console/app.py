@@ -190,7 +190,7 @@ def _federation_routes(app: FastAPI, permissions: Permissions, federation: Stand
     }
     app.get("/api/federation")(lambda: _json(federation.view()))
     app.get("/api/federation/next")(lambda: _json({"node": federation.next_name()}))
-    app.get("/api/federation/size")(lambda: _json({"nodes": operator.size()}))
+    app.get("/api/federation/size")(lambda: _json({"nodes": federation.size()[0]}))
 
     @app.get("/api/federation/job")
     def job(run: int, seen: str = "") -> Response:
@@ -198,10 +198,12 @@ def _federation_routes(app: FastAPI, permissions: Permissions, federation: Stand
 
     @app.post("/api/federation/submit")
     def submit(given: Design) -> Response:
-        size = operator.size()  # not the page's word for it, since each node's path must be allowed
+        size, lost = federation.size()  # not the page's word for it, since each node's path must be allowed
         table = (draft := Draft.read(given.toml, permissions, size=size)).located()
         if given.axes is not None:
             sweeps.admitted(table := sweeps.sweep_table(draft, given.axes), permissions, size)
+        if lost:  # last, so that the design's own faults can be mended while the server is away
+            raise lost
         federation.submit(table)
         return _json({})
 

@@ -18,6 +18,7 @@ from hedgerow.console.overview import StatusItem, overview
 from hedgerow.federation import KitSet
 from hedgerow.federation.kit import AUTHORITY
 from hedgerow.federation.operator import Operator
+from hedgerow.network.diagnosis import UnreachableError
 from hedgerow.scenario.files import Table
 
 PATIENCE = 3.0
@@ -50,6 +51,16 @@ class StandingFederation:
         except (HedgerowError, TimeoutError) as error:
             lost = {"since": self._heard, "why": str(error) or "it may be frozen, or the link may be slow"}
         return overview(self._status) | {"server": self.operator.kit.scenario.network.server, "lost": lost}
+
+    def size(self) -> tuple[int | None, UnreachableError | None]:
+        """How many nodes a job is for, and no error. With the error of a server that is away, it is as
+        many as the kits here were made for, or None without them."""
+        try:
+            return self.operator.size(), None
+        except UnreachableError as error:
+            with suppress(SettingError):
+                return self._kit_set().next_node(), error
+            return None, error
 
     def job(self, job: int) -> FollowedJob:
         """The job with that id, as far as it has got."""

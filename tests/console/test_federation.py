@@ -71,6 +71,9 @@ def test_an_attached_kit_is_awaited_and_its_page_says_who_is_away_and_what_the_s
         user.sees("waiting", ".runs")
         user.press(user.page.locator(".runs a"))
         user.sees("It is shown once its server starts")
+        assert console.api("federation/size") == {"nodes": 3}
+        assert "node-3" in console.refusal("federation/submit", {"toml": "defence.trusted = ['node-3']"})
+        assert "127.0.0.1" in console.refusal("federation/submit", {"toml": ""})
         server, clients = cluster.server(), cluster.clients()
         expect(user.node(2)).to_contain_text("rejected in 0%")
         for design, flag in FORBIDDEN:
