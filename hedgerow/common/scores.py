@@ -10,7 +10,7 @@ class Score:
     Args:
         name: Its key in records, such as "auc".
         label: What a reader sees, as it would stand in mid-sentence, such as "ROC AUC".
-        higher_is_better: None if that is not known, as for a number that a client reports unasked.
+        higher_is_better: None if neither is, or it is not known, as for a number that a client adds.
         is_share: Whether it runs from 0 to 1, and is shown as a percentage.
     """
 
@@ -22,7 +22,8 @@ class Score:
     @property
     def title(self) -> str:
         """The label, as it would begin a sentence. A name that stands in for one is left as it is."""
-        return self.label if self.higher_is_better is None else self.label[:1].upper() + self.label[1:]
+        is_bare = self.label == self.name and self.higher_is_better is None
+        return self.label if is_bare else self.label[:1].upper() + self.label[1:]
 
     def text(self, value: float | None) -> str:
         """`value` as a reader is shown it."""

@@ -13,12 +13,13 @@ REJECTION_SCORES = (
     Score("false-positive-rate", "honest updates rejected", higher_is_better=False, is_share=True),
 )
 APART_SCORES = (
-    Score("poison-apart", "poison set apart", is_share=True),
+    Score("poison-apart", "poison set apart", higher_is_better=None, is_share=True),
     Score("honest-apart", "honest updates set apart", higher_is_better=False, is_share=True),
     Score("poison-kept-out", "poison kept out", is_share=True),
     Score("honest-kept-out", "honest updates kept out", higher_is_better=False, is_share=True),
 )
-"""An update is kept out if it is rejected or set apart."""
+"""An update is kept out if it is rejected or set apart. Poison that is not set apart may have been rejected,
+so a low share is neither good nor bad."""
 
 
 @dataclass(frozen=True)

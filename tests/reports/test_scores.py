@@ -63,3 +63,12 @@ def test_a_sweeps_worst_case_is_the_highest_when_lower_is_better(results, tmp_pa
     assert trace["text"] == [["1", "900"], ["5", "7"]]
     assert (trace["zmin"], trace["zmax"], trace["reversescale"]) == (1, 900, True)
     assert trace["colorscale"] == NEUTRAL  # nothing says that 900 is bad
+
+
+def test_poison_that_was_rejected_and_so_not_set_apart_is_not_drawn_as_bad(results, tmp_path):
+    verdicts = {"apart": {"node-1": {}}, "detection": {"recall": 1.0, "false-positive-rate": 0.0}}
+    cells = [Cell({"defence": "sieve"}, "done", None, results.summary | verdicts)]
+    report = report_of(Sweep(tmp_path, "", "", [Axis("defence", ["sieve"], [])], cells))
+    maps = {chart.title: chart.figure["data"][0] for chart in report.charts}
+    assert (maps["Poison set apart"]["z"], maps["Poison set apart"]["colorscale"]) == ([[0]], NEUTRAL)
+    assert maps["Poison kept out"]["colorscale"] != NEUTRAL
