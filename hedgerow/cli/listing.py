@@ -23,7 +23,9 @@ def list_everything() -> None:
     _section("Pre-aggregators", "[defence] pre", rules.PRE_AGGREGATORS, rules.PreAggregator)
     _section("Attacks", "[[attack]] name", drill.catalogue(), drill.catalogue().base)
     _heading("Data", "[data] name")
-    print(f"  {', '.join(DATA_SETS)}\n  or an image folder, a .npz or .csv file, or module:function\n")
+    print(
+        f"  {', '.join(DATA_SETS)}\n  or an image folder, a .npz, CSV or Parquet file, or module:function\n"
+    )
     _heading("Models", "[model] name")
     print(f"  {', '.join(MODELS)}\n  or a torchvision classifier, or module:function")
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from hedgerow.common.errors import HedgerowError
 from hedgerow.common.files import write_atomically
+from hedgerow.record.directory import write_summary
 from hedgerow.record.folders import is_in_use
-from hedgerow.record.reading import SUMMARY, read_summary
+from hedgerow.record.reading import read_summary
 from hedgerow.reports.following import run_so_far
 
 LOG, ENDING = ".log", ".ending.json"
@@ -39,7 +40,7 @@ def record_ending(path: Path, error: str | None) -> None:
     with suppress(HedgerowError):  # the disk may be full, or the run may never have begun
         write_atomically(path / ENDING, json.dumps(ending).encode())
         if read_summary(path)["status"] == "running" and not is_in_use(path):
-            write_atomically(path / SUMMARY, json.dumps(run_so_far(path).summary | ending, indent=1).encode())
+            write_summary(path, run_so_far(path).summary | ending)
 
 
 def read_ending(path: Path, since: Path) -> dict[str, Any]:

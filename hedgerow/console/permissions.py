@@ -87,14 +87,7 @@ class Permissions:
 
 
 def _functions(scenario: Scenario) -> Iterator[tuple[str, str]]:
-    data = scenario.data
-    for key, name in {
-        "data.name": data.name,
-        "data.test": data.test,
-        **{f"model.{key}": name for key, name in scenario.model.functions.items()},
-    }.items():
-        if isinstance(name, str) and is_function(name):
-            yield key, name
+    yield from ((key, name) for key, (name, _) in scenario.functions.items())
     if scenario.app:
         yield "app.path", scenario.app.path
     yield from (("extensions", file) for file in scenario.extensions or ())

@@ -31,9 +31,8 @@ def files_of(scenario: Scenario) -> Files:
 
 def sources_of(scenario: Scenario) -> dict[str, Path]:
     """Its app, its extensions, and each module or package beside it that it names as `module:function`."""
-    data, model, files = scenario.data, scenario.model, dict[str, Path]()
-    of_model = [(name, model.code) for name in model.functions.values()]
-    for name, home in ((data.name, data.code), (data.test, data.code), *of_model):
+    files: dict[str, Path] = {}
+    for name, home in scenario.functions.values():
         files |= source_files(name, home)
     if scenario.app:
         folder = scenario.app.folder
@@ -85,11 +84,12 @@ def unload(folder: Path) -> None:
     if (where / APP).is_dir():
         unload(where / APP)
     tops = {entry.stem for entry in where.iterdir()}
-    for name in sorted((name for name in list(sys.modules) if name.split(".")[0] in tops), reverse=True):
-        module = sys.modules[name]
-        places = (getattr(module, "__file__", None) or "", *getattr(module, "__path__", ()))
+    loaded = sys.modules.copy()  # another thread may import or unload meanwhile
+    # Children first, since a namespace package finds its `__path__` through its parent.
+    for name in sorted((name for name in loaded if name.split(".")[0] in tops), reverse=True):
+        places = (getattr(loaded[name], "__file__", None) or "", *getattr(loaded[name], "__path__", ()))
         if any(Path(place).is_relative_to(where) for place in places):
-            del sys.modules[name]
+            sys.modules.pop(name, None)
     sys.path[:] = [entry for entry in sys.path if entry != str(where)]
     sys.path_importer_cache.pop(str(where), None)
     invalidate_caches()

@@ -16,7 +16,7 @@ from hedgerow.monitoring.devices import DeviceMetrics, Figures
 from hedgerow.monitoring.families import expiry_gauge, gauge
 from hedgerow.monitoring.rounds import RoundMetrics
 from hedgerow.monitoring.scores import LatestScores
-from hedgerow.monitoring.status import device_figures, status_metrics
+from hedgerow.monitoring.status import reported_figures, status_metrics
 from hedgerow.record import Line, RunDirectory
 from hedgerow.record.reading import CHECKPOINT, MODEL
 from hedgerow.scenario import Scenario
@@ -86,7 +86,7 @@ class Monitor(Collector):
             present = set(map(node_name, self._connected()))
             report = self.status() if self.status and self._connected is not tuple else None
         if report:
-            self.devices.update(device_figures(report), keep=())
+            self.devices.update(reported_figures(report), keep=())
             yield from status_metrics(report)
         connected = {name: name in present for name in self._names()}
         yield gauge("node_connected", "Whether a node is connected and ready for work.", connected, "node")

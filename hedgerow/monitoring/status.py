@@ -29,7 +29,7 @@ def status_metrics(report: Mapping[str, Any]) -> Iterator[Metric]:
     yield gauge("job_failure_timestamp_seconds", "When the latest job to fail did so.", failed, "id")
 
 
-def device_figures(report: Mapping[str, Any]) -> dict[str, Figures]:
+def reported_figures(report: Mapping[str, Any]) -> dict[str, Figures]:
     """By name, the figures of each node that is answering. Nodes give them between jobs too."""
     return {
         node["name"]: {f"device-{key}": value for key, value in node["device"].items()}

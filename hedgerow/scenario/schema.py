@@ -277,6 +277,14 @@ class Scenario(Options):
             return scores.pop(name, Score(name, name, higher_is_better=name == chosen)), *scores.values()
         return tuple(scores.values())
 
+    @property
+    def functions(self) -> dict[str, tuple[str, str | None]]:
+        """By key, each `module:function` of its data and model, with the folder that is searched first."""
+        data, model = self.data, self.model
+        named = {"data.name": (data.name, data.code), "data.test": (str(data.test), data.code)}
+        named |= {f"model.{key}": (name, model.code) for key, name in model.functions.items()}
+        return {key: (name, home) for key, (name, home) in named.items() if is_function(name)}
+
     def is_scored(self, round: int) -> bool:
         """Whether the model is evaluated after that round."""
         return round % self.evaluation.every == 0 or round == self.rounds

@@ -41,15 +41,12 @@ class Namer:
 
 def _own_code(scenario: Scenario) -> Iterator[tuple[Path, Path]]:
     """Each file that the scenario may name as code, with the folder that its imports start at."""
-    data, model = scenario.data, scenario.model
     yield from ((file, file.parent) for file in map(expanded, scenario.extensions or ()))
     if app := scenario.app:
         yield from ((file, app.folder) for file in app_files(app.folder))
-    of_model = [(name, model.code) for name in model.functions.values()]
-    for name, code in ((data.name, data.code), (data.test, data.code), *of_model):
-        if isinstance(name, str) and is_function(name):
-            folder = expanded(code or "")
-            yield from ((file, folder) for file in _files_of(name.partition(":")[0].split("."), folder))
+    for name, home in scenario.functions.values():
+        folder = expanded(home or "")
+        yield from ((file, folder) for file in _files_of(name.partition(":")[0].split("."), folder))
 
 
 def _own_data(scenario: Scenario) -> Iterator[str]:
