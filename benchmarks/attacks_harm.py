@@ -3,18 +3,21 @@
     python benchmarks/attacks_harm.py --data ~/data --out runs/harm
 
 Finished runs are kept in --out, so the script goes on where it stopped. Once none is left to play, it prints
-a Markdown table.
+docs/results/attack-harm.csv.
 """
 
 import argparse
+import csv
 import json
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
 from safetensors.numpy import load_file
 
 from hedgerow import rules
+from hedgerow.common.scores import BACKDOOR_SUCCESS, SOURCE_RECALL
 from hedgerow.experiments import launch
 from hedgerow.jobs.clients import ClientFactory
 from hedgerow.jobs.evaluator import Evaluator
@@ -83,15 +86,9 @@ def row(data, out, name, options, rule):
     models = [load_file(folder(out, rule, *attack) / "model.safetensors") for attack in ((), (name, options))]
     evaluator, names = Evaluator(nodes, nodes.task.test), list(arrays_of(nodes.model))
     clean, hit = (evaluator.score([model[key] for key in names]) for model in models)
-    targeted = [f"{key} {clean[key]:.1%} to {hit[key]:.1%}" for key in hit.keys() - {"accuracy", "loss"}]
-    cells = [
-        f"`{name}`",
-        options and f"`{options}`",
-        f"`{rule}`",
-        f"{clean['accuracy']:.1%}",
-        f"{hit['accuracy']:.1%}",
-    ]
-    return f"| {' | '.join([*cells, ', '.join(targeted)])} |"
+    aims = hit.keys() & {SOURCE_RECALL.name, BACKDOOR_SUCCESS.name}
+    targeted = [f"{key} {clean[key]:.1%} to {hit[key]:.1%}" for key in aims]
+    return name, options, rule, f"{clean['accuracy']:.1%}", f"{hit['accuracy']:.1%}", ", ".join(targeted)
 
 
 def main():
@@ -107,8 +104,9 @@ def main():
         shutil.rmtree(folder(out, *run), ignore_errors=True)
         launch.run(scenario(data, *run), folder(out, *run))
     if all(finished(folder(out, *run)) for run in runs):
-        print("| Attack | Options | Rule | No attack | Attacked | Targeted score |\n" + "|---" * 6 + "|")
-        print(*(row(data, out, *case) for case in CASES), sep="\n")
+        table = csv.writer(sys.stdout, lineterminator="\n")
+        table.writerow(["Attack", "Options", "Rule", "No attack", "Attacked", "Targeted score"])
+        table.writerows(row(data, out, *case) for case in CASES)
 
 
 if __name__ == "__main__":

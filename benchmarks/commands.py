@@ -12,13 +12,17 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from fastapi.testclient import TestClient
 
+from hedgerow.console.app import create_app
+from hedgerow.console.permissions import Permissions
 from hedgerow.experiments.launch import run
 from hedgerow.experiments.submitting import submit_file
 from hedgerow.federation import KitSet, invitations
@@ -126,9 +130,27 @@ def app(large):
     )
 
 
+def console(large):
+    nodes, cells = (1000, 1000) if large else (5, 10)
+    design = {"toml": 'attack = [{name = "lie", nodes = 2}]', "size": nodes}
+    edit = {"edits": [{"do": "set", "key": "network.bits", "text": "2"}]}
+    axes = {"axes": [{"key": "seed", "text": ", ".join(map(str, range(cells)))}], "size": 5}
+    with federation(nodes) as (kits, _, _):
+        served = create_app("token", Permissions(Path("runs").resolve()), kit=kits.folder / "operator")
+        page = TestClient(served, "http://localhost/api/", headers={"Authorization": "Bearer token"})
+        for what, route, body in (
+            (f"edits a design for {nodes:,} nodes", "design", design | edit),
+            (f"plans a sweep of {cells:,} runs", "sweep/plan", design | axes),
+            (f"shows a federation of {nodes:,}", "federation", None),
+        ):
+            ask = partial(page.request, "POST" if body else "GET", route, json=body)
+            ask().raise_for_status()
+            print(f"| The console {what} | | {cpu_seconds(ask):.2f} |", flush=True)
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    cases = {case.__name__: case for case in (submit, status, fetch, predict, rollback, app)}
+    cases = {case.__name__: case for case in (submit, status, fetch, predict, rollback, app, console)}
     with TemporaryDirectory() as scratch:
         os.chdir(scratch)
         for name in sys.argv[1:] or cases:
