@@ -101,9 +101,12 @@ def _chunks(seed: bytes, blocks: int) -> Iterator[tuple[slice, Array]]:
 
 
 def _transform(blocks: Array) -> Array:
-    """Each block's Hadamard transform, 16 times too long, as that of a square's rows and then its columns."""
-    rows = (blocks.reshape(-1, _SIDE) @ _HADAMARD).reshape(-1, _SIDE, _SIDE)
-    return (_HADAMARD @ rows).reshape(-1, BLOCK)
+    """Each block's Hadamard transform, 16 times too long, as that of a square's rows and then its columns.
+
+    The products are kept small. For one long product BLAS would wake its threads, which then spin for longer
+    than the whole code takes.
+    """
+    return (_HADAMARD @ blocks.reshape(-1, _SIDE, _SIDE) @ _HADAMARD).reshape(-1, BLOCK)
 
 
 def _packed(levels: Array, bits: int) -> bytes:
