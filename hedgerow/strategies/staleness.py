@@ -46,7 +46,7 @@ def rebase(screen: Screen, trained_from: Mapping[int, ArrayRecord]) -> dict[int,
             if not screen.is_optimised(index):  # an old change could take a variance below 0
                 covered[span] = 0
         updates[row] += covered  # screening took it for a reply to the present model
-        removed[row] = _within(covered, updates[row])
+        removed[row] = _done(updates[row], covered)
         updates[row] -= removed[row]
     median, refused = Median()(updates).update, {}
     for row, node in stale.items():
@@ -89,6 +89,16 @@ def discounted(
     gain = 1 + handed.sum()
     update, weights = rows.combine(-handed, aggregate, gain), gain * weights - handed
     return replace(verdict, update=update, weights=dict(zip(nodes, weights.tolist(), strict=True)))
+
+
+def _done(update: Array, covered: Array) -> Array:
+    """The part of `update` that the model has `covered`, value by value.
+
+    Some values agree by chance, so in all it is no more than how far the model has moved along the update.
+    """
+    done = _within(covered, update)
+    net, gross = (float(np.einsum("i,i", each, update, dtype=float)) for each in (covered, done))
+    return done if net >= gross else done * (net / gross if net > 0 else 0)
 
 
 def _within(values: Array, bounds: Array) -> Array:

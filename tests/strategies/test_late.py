@@ -246,6 +246,16 @@ def test_an_update_shrinks_by_what_the_model_has_covered_but_not_past_the_median
     assert (-screen.updates()[1][0]).tolist() == [1, 0.5, 2, 2, 0]
 
 
+@pytest.mark.parametrize(("moved", "left"), [([1, -1], [2, 2]), ([1, -0.5], [1.5, 2]), ([-1, -1], [2, 2])])
+def test_it_shrinks_in_all_by_no_more_than_the_model_has_moved_along_it(moved, left):
+    before, now, late = (record({"w": np.float32(w)}) for w in ([0, 0], moved, [2, 2]))
+    screen = Screen(now, [0, 1, 2])
+    for node, reply in enumerate((late, now, now)):
+        screen.admit(node, reply)
+    rebase(screen, {0: before})
+    assert (-screen.updates()[1][0]).tolist() == left
+
+
 @pytest.mark.parametrize("rate", [0.01, 0.2, 1])
 @pytest.mark.parametrize("seconds", [TWO_SLOW, lambda node, number: 1 + (node + number) % 10 / 50])
 def test_sieve_rejects_no_update_for_its_age(clock, rate, seconds):
