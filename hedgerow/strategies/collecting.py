@@ -185,18 +185,20 @@ class _Round:
             if self._flight.round - request.round >= MOST_LAG and request.expected <= self._deadline
         ]
 
+        def has_quorum() -> bool:
+            return self._valid(self._votes()[0]) >= cohort.needed
+
         def has_votes() -> bool:
-            new, old = self._votes()
-            if self._valid(new) < cohort.needed:
-                return False
-            # The rule never sees an update to a node's own model, so that outvotes no attacker.
-            new, old = ([node for node in nodes if node not in self._apart] for nodes in (new, old))
+            new, old = ([node for node in nodes if node not in self._apart] for nodes in self._votes())
             return may_close_early(self._rule, len(self._nodes) + cohort.away, self._valid(new), len(old))
 
         yield from self._receive(awaited, lambda: len(self._replied) >= target)
         yield from self._receive(lagging, lambda: False)
         if self._keeps_replies:
-            yield from self._receive(self._nodes, has_votes)
+            yield from self._receive(self._nodes, has_quorum)
+            # The rule never sees an update to a node's own model, so that outvotes no attacker.
+            voters = {node for node, request in expected.items() if not request.is_own}
+            yield from self._receive(voters.difference(self._apart), has_votes)
 
     def _receive(self, nodes: Collection[int], is_enough: Callable[[], bool]) -> Iterator[Message]:
         """Wait for `nodes` until they are overdue, or until it `is_enough`. Then take whatever has come."""

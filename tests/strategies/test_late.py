@@ -185,7 +185,15 @@ def test_nodes_that_train_their_own_models_make_no_majority_against_them(clock):
     assert min(len(outcome.weights) for outcome in outcomes) >= 8
 
 
-def test_nor_are_those_who_hold_their_replies_back_for_one_round_of_a_sample(clock):
+def test_no_round_waits_for_votes_that_slow_nodes_with_their_own_models_cannot_give(clock):
+    rule = always(apart=[0, 1, 8, 9])
+    _, outcomes = play(TimedGrid(towards_one, TWO_SLOW), 60, rule, wait_for=0.8)
+    holders = {node for each in outcomes for node, why in each.apart.items() if "its own" in why}
+    assert holders == {0, 1, 8, 9}
+    assert time.monotonic() == 60 + 5  # only their first updates, to the main model, are waited for
+
+
+def test_nodes_that_hold_their_replies_back_are_no_majority_of_a_sample(clock):
     grid = TimedGrid(towards_one, lambda node, _: max(20 - time.monotonic(), 0.5) if node < 8 else 1, 40)
     _, timed = play(grid, 30, fraction_train=0.25, wait_for=0.5)
     _, drawn = play(LocalGrid(scripted(towards_one), 40), 30, fraction_train=0.25)
