@@ -1,20 +1,24 @@
 """How much sooner `wait-for` reaches a synchronous run's accuracy, when the slow devices alone hold a class.
 
-python benchmarks/devices.py --data ~/data [--seeds 0 1 2] [--rules sieve fedavg] [--attacks sign-flip]
+python benchmarks/devices.py --data ~/data [--seeds 0 1 2] [--rules sieve fedavg] [--attacks lie] [--trust]
+    [--simulated]
 
 Ten clients train on MNIST, pooled to 14 × 14, and answer a server over gRPC with TLS. Each waits so that its
 reply takes `--pace` seconds. Two take ten times that, and only they have nines. Attackers do not wait at all.
+With `--simulated` only those waits move the clock, so a run is repeatable, and takes seconds.
 """
 
 import argparse
 import logging
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 
 import numpy as np
+from pytest import MonkeyPatch
 
 from hedgerow.common.names import node_name
 from hedgerow.jobs.clients import ClientFactory
@@ -28,6 +32,7 @@ from hedgerow.tasks.compute import prepare_torch
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.grids import grpc_grid
+from tests.strategies.timed import TimedGrid, stop_clock
 
 NODES, SAMPLES, RARE = 10, 1000, 9
 SLOW, SLOWNESS, ATTACKERS = (8, 9), 10, ["node-0", "node-1"]
@@ -55,27 +60,36 @@ def write_sites(root, folder, seed):
     np.savez(folder / "test.npz", x=test.x, y=test.y)
 
 
-def paced(app, scenario, pace):
-    """`app`, as on devices of their own. The nodes share one module, so they take turns to train."""
+def real_devices(app, seconds, folder):
+    """A Grid whose nodes take their `seconds` over `app`. They share one module, so they train in turn."""
     turn = Lock()
 
     def device(message, context):
-        node, started = context.node_id, time.monotonic()
+        due = time.monotonic() + seconds[context.node_id]
         with turn:
             reply = app(message, context)
-        seconds = 0 if node in scenario.attackers else pace * (SLOWNESS if node in SLOW else 1)
-        time.sleep(max(started + seconds - time.monotonic(), 0))
+        time.sleep(max(due - time.monotonic(), 0))
         return reply
 
-    return device
+    return grpc_grid(device, NODES, folder)
 
 
-def play(table, pace, span):
+@contextmanager
+def simulated_devices(app, seconds, _):
+    with MonkeyPatch.context() as patch:
+        stop_clock(patch)
+        yield TimedGrid(None, seconds, app=app)
+
+
+def play(table, span):
     """For each round from the `span`th: the seconds so far, and the means of accuracy and rare recall."""
     scenario, rows = Scenario.parse(table), []
     server, clients = ClientFactory(scenario), ClientFactory(scenario)
     coordinator, evaluator = Coordinator(server, scenario.seed), Evaluator.of(server)
     app = clients.client_app({node: node_context(node, NODES) for node in range(NODES)}, scenario.drill)
+    slowness = dict.fromkeys(SLOW, SLOWNESS) | dict.fromkeys(scenario.attackers, 0)
+    seconds = [options.pace * slowness.get(node, 1) for node in range(NODES)]
+    devices = simulated_devices if options.simulated else real_devices
 
     def score(_):
         accuracy = evaluator.score(unpack(coordinator.arrays))["accuracy"]
@@ -84,7 +98,7 @@ def play(table, pace, span):
 
     with (
         TemporaryDirectory() as folder,
-        grpc_grid(paced(app, scenario, pace), NODES, Path(folder)) as grid,
+        devices(app, seconds, Path(folder)) as grid,
         RunDirectory.open(Path(folder) / "run", scenario) as directory,
     ):
         started = time.monotonic()
@@ -110,32 +124,37 @@ def show(what, curve, summary, *more):
     print(f"  {what:<12}", *cells, f"slow kept out {kept_out} times", *more, sep=" | ", flush=True)
 
 
-def compare(table, rounds, attacks, pace):
-    synchronous, summary = play(table | {"rounds": rounds}, pace, span := SPANS["synchronous"])
+def compare(table):
+    synchronous, summary = play(table | {"rounds": options.rounds}, span := SPANS["synchronous"])
     show("synchronous", synchronous, summary)
     target = synchronous[-1, 1:]
     needed, _ = reached(synchronous, target, span)
-    table = override(table, {"rounds": 4 * rounds, "network.wait-for": 0.8})
-    early, summary = play(table, pace, span := SPANS["wait-for"])
+    table = override(table, {"rounds": 4 * options.rounds, "network.wait-for": 0.8})
+    early, summary = play(table, span := SPANS["wait-for"])
     result = "never reached"
     if found := reached(early, target, span):
         seconds, number = found
         result = f"reached in {seconds:.0f} s (round {number}), not {needed:.0f} s: {needed / seconds:.1f}x"
     show("wait-for", early, summary, result)
-    for name in attacks:
-        attacked, summary = play(table | {"attack": [ATTACKS[name] | {"nodes": ATTACKERS}]}, pace, span)
+    for name in options.attacks:
+        attacked, summary = play(table | {"attack": [ATTACKS[name] | {"nodes": ATTACKERS}]}, span)
         show(name, attacked, summary, f"costs {early[-1, 1] - attacked[-1, 1]:.2f} points")
 
 
-def main():
+def parsed():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="where MNIST is, or is to be put")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--rules", nargs="+", default=["sieve"])
     parser.add_argument("--attacks", nargs="*", choices=ATTACKS, default=list(ATTACKS))
+    parser.add_argument("--trust", action="store_true", help="vouch for the two slow nodes")
     parser.add_argument("--rounds", type=int, default=50, help="of the synchronous run; the others play 4x")
     parser.add_argument("--pace", type=float, default=0.3, help="the seconds that a fast device takes")
-    options = parser.parse_args()
+    parser.add_argument("--simulated", action="store_true", help="on a clock that only the devices move")
+    return parser.parse_args()
+
+
+def main():
     prepare_torch("cpu", 1)
     for seed in options.seeds:
         with TemporaryDirectory() as folder:
@@ -150,9 +169,12 @@ def main():
                     "evaluation": {"by": "server", "every": 10**6},
                     "defence": {"rule": name},
                 }
-                compare(table, options.rounds, options.attacks, options.pace)
+                if options.trust:
+                    table = override(table, {"defence.trusted": list(map(node_name, SLOW))})
+                compare(table)
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    options = parsed()
     main()

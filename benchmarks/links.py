@@ -217,10 +217,12 @@ EVERYTHING = {"knowledge": "omniscient"}
 ATTACKS = {
     "none": None,
     "disguised lie": {"name": "lie", "disguise": True, "z": 0.5} | EVERYTHING,
+    "min-max": {"name": "min-max"} | EVERYTHING,
     "adaptive": {"name": "adaptive"} | EVERYTHING,
     "disguised adaptive": {"name": "adaptive", "disguise": True} | EVERYTHING,
     "disguised undertow": {"name": "undertow", "disguise": True} | EVERYTHING,
     "sign-flip": {"name": "sign-flip"},
+    "label-flip": {"name": "label-flip"},
     "backdoor": {"name": "backdoor"},
 }
 
@@ -237,10 +239,10 @@ def attacked(attack, bits, seed):
 
 def attacks():
     print(f"Sieve, 4 of 20 attack; seeds {options.seeds}. Mean accuracy (%), then any backdoor's success:")
-    for name, attack in ATTACKS.items():
+    for name in options.attacks:
         cells = []
         for bits in (None, *options.bits):
-            scores = np.mean([attacked(attack, bits, seed) for seed in options.seeds], axis=0)
+            scores = np.mean([attacked(ATTACKS[name], bits, seed) for seed in options.seeds], axis=0)
             cells.append("{} bits {:.2f}, {:.1f}".format(bits or 32, *scores).removesuffix(", nan"))
         print(f"  {name}:", "; ".join(cells), flush=True)
 
@@ -251,7 +253,8 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
     parser.add_argument("--data", required=True, help="the folder that holds MNIST, or is to")
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13], help="for the case `attacks`")
-    parser.add_argument("--bits", type=int, nargs="+", default=[2], help="for the case `attacks`")
+    parser.add_argument("--bits", type=int, nargs="+", default=[2, 1], help="for the case `attacks`")
+    parser.add_argument("--attacks", nargs="+", choices=ATTACKS, default=list(ATTACKS))
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)

@@ -21,18 +21,21 @@ def stop_clock(monkeypatch):
 
 
 class TimedGrid(LocalGrid):
-    """Its nodes run `train`, as in `scripted`. One takes `seconds(node, round)`, or an item of that list."""
+    """Its nodes run `app`, or else `train` as in `scripted`.
 
-    def __init__(self, train, seconds, nodes=None):
-        app = scripted(train)
+    One takes `seconds(node, round)`, or an item of that list.
+    """
 
-        @app.evaluate()
+    def __init__(self, train, seconds, nodes=None, app=None):
+        scoring = scripted(train)
+
+        @scoring.evaluate()
         def _(message, context):
             self.scored.setdefault(int(message.content["config"]["server-round"]), []).append(context.node_id)
             metrics = MetricRecord({"score": context.node_id, "num-examples": 1})
             return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
-        super().__init__(app, nodes or len(seconds))
+        super().__init__(app or scoring, nodes or len(seconds))
         self.seconds = seconds if callable(seconds) else lambda node, _: seconds[node]
         self.asked, self.scored = Counter(), {}
 
