@@ -22,7 +22,7 @@ import shaping
 import torch
 from flwr.client import start_client
 from flwr.common import ndarrays_to_parameters
-from flwr.server import ServerConfig, SimpleClientManager, start_server, strategy
+from flwr.server import Server, ServerConfig, SimpleClientManager, start_server, strategy
 from flwr.serverapp.strategy import FedAvg
 from torchvision.models import resnet18
 
@@ -148,7 +148,9 @@ def _start_server(address, nodes, task, rounds, target):
         on_fit_config_fn=lambda number: {"server-round": number},
         initial_parameters=ndarrays_to_parameters(list(factory_of(task).first_arrays().values())),
     )
-    start_server(server_address=address, config=ServerConfig(rounds), strategy=chosen, client_manager=manager)
+    server = Server(client_manager=manager, strategy=chosen)
+    server.set_max_workers(nodes)  # by default it serves only 4 more clients at a time than it has cores
+    start_server(server_address=address, config=ServerConfig(rounds), server=server)
     return progress.rounds
 
 
