@@ -1,6 +1,7 @@
 """Processes that are killed, frozen, stopped, late or short of disk."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -161,7 +162,7 @@ def test_sigterm_stops_either_side_cleanly_in_mid_round(federate):
         for process in (server, client):
             process.terminate()
             assert process.wait(20) == 0, log.read_text()
-    assert log.read_text().count("stopped; the same command goes on from here") == 2
+    assert log.read_text().count("stopped; the same command resumes from here") == 2
     assert "Traceback" not in log.read_text()
     assert cluster.status() == "stopped"
     cluster.release(0, 3)
@@ -184,7 +185,8 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_survives(federate):
             (disk / "filler").write_bytes(bytes(16 << 20))
         os.truncate(disk / "filler", (disk / "filler").stat().st_size - 500_000)  # room for half a model
         cluster.release(0, 3)
-        assert "checkpoint.safetensors: No space left on device" in server.exits(1)
+        # Round 3's checkpoint is written only if the clock says that it is due, so another may fail first.
+        assert re.search(r"run/checkpoint(s/[34])?\.safetensors: No space left on device", server.exits(1))
         saved = load_file(cluster.run / "checkpoint.safetensors")
         assert saved["model/ledger"].sum() == saved["round"] > 0
         (disk / "filler").unlink()
