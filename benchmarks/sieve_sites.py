@@ -28,7 +28,7 @@ from hedgerow.network import LocalGrid
 from hedgerow.scenario import Scenario
 from hedgerow.strategies import RobustStrategy, StalledError
 
-SEEDS = 21, 22, 23
+SEEDS = 31, 32, 33
 """Sieve was designed on others."""
 ROUNDS, LONG = 40, 1000
 INTERFACES = "run", "plain"
