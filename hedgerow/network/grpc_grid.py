@@ -159,10 +159,12 @@ class GrpcGrid(StreamingGrid):
                 del reply  # a large one must go before the next is waited for
 
     def _requests(self, messages: Sequence[Message], batch: Batch) -> Iterator[Request]:
-        """Messages that share their content share its frames."""
-        shared: dict[int, Outgoing] = {}
+        """Messages that share their content share its frames, unless it is rounded for one node alone."""
+        shared: dict[tuple[int, int | None], Outgoing] = {}
+        behind = self.rounding.behind if self.rounding else ()
         for message in messages:
-            if (key := id(message.content)) not in shared:
+            node = message.metadata.dst_node_id
+            if (key := (id(message.content), node if node in behind else None)) not in shared:
                 shared[key] = Outgoing(message, self.rounding)
             outgoing, bare = shared[key], flower.restamp(message, RecordDict())
             limit = self._reply_limit or 2 * outgoing.size + REPLY_SLACK
@@ -207,12 +209,17 @@ class GrpcMailbox(Mailbox):
         self._latest, self._size, self._holds_slot = Batch(0, self._inbox, math.inf), 0, False
         self._batches: WeakSet[Batch] = WeakSet()
         self._told: WeakSet[Batch] = WeakSet()
+        self._rounds = 0
+        """How many times it has sent requests."""
+        self._asked_in: dict[int, int] = {}
 
     def send(self, messages: Sequence[Message], due: float) -> None:
         self.pause()
         batch = Batch(wire.body_size(messages[0]) if messages else 0, self._inbox, due)
         self._batches.add(batch)
         self._latest, self._size = batch, len(messages)
+        self._rounds += bool(messages)
+        self._asked_in.update((message.metadata.dst_node_id, self._rounds) for message in messages)
         self._soon(self._grid._send, list(self._grid._requests(messages, batch)))
 
     def receive(self, until: float) -> Message | None:
@@ -227,7 +234,9 @@ class GrpcMailbox(Mailbox):
             return None
         if reply is None:
             return None
-        self._arrived = reply.arrived
+        self._arrived, node = reply.arrived, reply.message.metadata.src_node_id
+        if rounding := self._grid.rounding:
+            rounding.note_missed(node, self._rounds - self._asked_in[node])
         return reply.read()
 
     def arrived(self) -> float:

@@ -3,7 +3,7 @@
 import gc
 import tracemalloc
 from collections import defaultdict
-from threading import Thread
+from threading import Semaphore, Thread
 from unittest.mock import Mock
 
 import numpy as np
@@ -165,6 +165,30 @@ def test_a_restarted_server_goes_on_from_the_model_that_its_nodes_hold(tmp_path,
                 grid.close(finished=is_last)
     assert sizes[1] < HEAD.nbytes / 13 < sizes[0] / 10
     assert np.std(seen[0]["head"] - head) < 0.02
+
+
+def test_a_node_that_is_busy_for_many_rounds_is_sent_one_step_each_time(tmp_path):
+    def work(node, arrays, metrics):
+        if node == 4:
+            seen.append(arrays["head"])
+            assert turn.acquire(timeout=200)
+        learn(node, arrays, metrics)
+
+    seen, sent, sizes, turn = [], [], [], Semaphore(0)
+    strategy, arrays = RobustStrategy("fedavg", wait_for=0.8), record({"head": HEAD})
+    with grpc_grid(scripted(work), 5, tmp_path, bits=2) as grid:
+        for first in range(1, 25, 6):
+            sent.append(named(arrays)["head"])
+            for number in range(first, first + 6):
+                arrays, _ = strategy.train(grid, number, arrays, ConfigRecord(), 200)
+            eventually(lambda: len(seen) == len(sent))
+            sizes.append(grid.take_traffic()[4].bytes_sent)
+            turn.release()
+            eventually(lambda: grid.take_traffic()[4].messages_received)
+    assert max(sizes[2:]) < HEAD.nbytes / 13 and 4 in strategy.outcome.ages
+    assert np.linalg.norm(seen[-1] - sent[-1]) < 0.6 * np.linalg.norm(sent[-1] - sent[-2])
+    (resumed := Rounding(2)).restore(grid.rounding.state())
+    assert resumed.behind == {4}
 
 
 def test_two_lines_of_models_both_stay_small_and_near(tmp_path):

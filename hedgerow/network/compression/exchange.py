@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Annotated, Literal
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -40,6 +41,12 @@ EARLIER_MODELS = 2
 
 MOST_OWN_MODELS = 64
 """So many nodes' own models are each rounded against the last. Any others' travel as a first model does."""
+
+MOST_MISSED = 2
+"""A node that is busy through more rounds is from then on sent one step of its own, and not all it missed.
+
+Those steps would keep a node on a slow link busy for longer each time, until it needed the whole model.
+"""
 
 _KEY, _DIGEST = "hedgerow.link", "[0-9a-f]{32}"
 
@@ -79,23 +86,36 @@ class Rounding:
         self._models, self._lock = ModelRounder(bits), Lock()
         self._own_models: dict[str, ModelRounder] = {}
         """By node. It alone decides its own model, so no other may be rounded against that."""
+        self.behind: set[int] = set()
+        """The nodes for which the main model too is rounded as their own."""
         self._buffers: set[str] = set()
+
+    def note_missed(self, node: int, rounds: int) -> None:
+        """`node` has replied, and so many `rounds` were begun while it was busy."""
+        with self._lock:
+            if rounds > MOST_MISSED and len(self._own_models) < MOST_OWN_MODELS:
+                self._own_rounder(str(node))
+                self.behind.add(node)
 
     def model(self, arrays: Arrays, request: Message) -> Model:
         """`arrays`, which are sent in `request`, as the nodes are to hold them."""
         with self._lock:
             self._buffers.update(buffers_in(request.content, arrays))  # only a request to train names them
-            is_own, node = isinstance(request.content, OwnContent), str(request.metadata.dst_node_id)
-            return (self._own_rounder(node) if is_own else self._models)(arrays, self._buffers)
+            node = request.metadata.dst_node_id
+            is_own = node in self.behind or isinstance(request.content, OwnContent)
+            return (self._own_rounder(str(node)) if is_own else self._models)(arrays, self._buffers)
 
     def state(self) -> State:
         with self._lock:
             own = nest(**{node: rounder.state() for node, rounder in self._own_models.items()})
-            return nest(models=self._models.state(), own=own)
+            return nest(models=self._models.state(), own=own) | {
+                "behind": np.array(sorted(self.behind), np.uint64)
+            }
 
     def restore(self, state: State) -> None:
         self._models.restore(part(state, "models"))
         own, self._own_models = part(state, "own"), {}
+        self.behind = set(map(int, state.get("behind", ())))
         for node in {key.partition("/")[0] for key in own}:
             self._own_rounder(node).restore(part(own, node))
 
