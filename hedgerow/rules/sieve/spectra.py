@@ -25,6 +25,8 @@ FULL_RANK = 1e-3
 """A block that is less flat comes from a few samples, and says nothing of what is usual."""
 LIMIT, SPAN = 4.0, 4
 """A node whose excess is above this, on average over about so many updates, is set apart."""
+EXAMINED = 25
+"""A round of n updates is examined with a chance of this over n, which bounds the mean cost."""
 RANK_ONE = 0.8
 """A last layer's update is of rank one if its first singular value holds this share of its energy."""
 

@@ -54,9 +54,15 @@ def weigh_plain_size(round: SieveRound) -> SieveRound:
 
 def set_apart_flat_spectra(round: SieveRound) -> SieveRound:
     """Set apart the nodes whose updates hold more noise than training leaves, even if they lie close."""
-    context, before = round.context, round.nodes.tails
-    excess = spectra.excess(round.updates, context.shapes or (), round.voters(), context.generator("spectra"))
-    tails = np.where(before > 0, before + (excess - before) / spectra.SPAN, excess)
+    context, tails = round.context, round.nodes.tails
+    random = context.generator("spectra")
+    if (
+        round.updates.n <= spectra.EXAMINED
+        or not tails.any()
+        or random.random() < spectra.EXAMINED / round.updates.n
+    ):
+        excess = spectra.excess(round.updates, context.shapes or (), round.voters(), random)
+        tails = np.where(tails > 0, tails + (excess - tails) / spectra.SPAN, excess)
     return replace(round, nodes=replace(round.nodes, tails=tails)).setting_each_apart(
         tails > spectra.LIMIT,
         -tails,
