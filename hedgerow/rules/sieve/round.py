@@ -234,9 +234,8 @@ def _narrowed(voters: Mask, wanted: Mask) -> Mask:
 
 
 def _lasting_votes(nodes: NodeRecords) -> Floats:
-    """The same by moving averages, in which the noise that rounding adds to each copy is mostly gone."""
+    """Each node's share of a vote by its moving average, in which the noise of rounding is mostly gone."""
     shares, known = np.ones(len(nodes.counts)), nodes.counts > 1
     if known.any():
-        averages = nodes.averages[known].astype(float)
-        shares[known] = votes(averages @ averages.T, NEAR_ON_AVERAGE)
+        shares[known] = votes(sketches.gram(nodes.averages[known]), NEAR_ON_AVERAGE)
     return shares

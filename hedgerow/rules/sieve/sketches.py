@@ -42,6 +42,11 @@ def of_unit_length(rows: Floats, weights: Floats) -> Array:
     return np.clip(rows, -1e15, 1e15).astype("f")
 
 
+def gram(rows: Array) -> Floats:
+    """The Gram matrix of some sketches."""
+    return (rows @ rows.T).astype(float)
+
+
 @lru_cache(16)
 def _choices(secret: int, size: int) -> tuple[Indices, Floats]:
     """The coordinates of a `scaled` sketch, and the signs of a `folded` one."""

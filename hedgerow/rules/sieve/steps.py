@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 
-from hedgerow.layout import Array
 from hedgerow.rules.algebra import clip_factors, median
 from hedgerow.rules.kernels import Floats, Mask
 from hedgerow.rules.sieve import claims, progress, reference_set, running_norm, sketches, spectra
@@ -74,7 +73,7 @@ def weigh_scaled_size(round: SieveRound) -> SieveRound:
     """The same, with each coordinate on its own scale."""
     scales = 1 / round.work / (round.norms[round.kept].max() or 1)  # so that single precision holds them
     sketch = sketches.scaled(round.updates, int(round.memory.secret), scales, round.factors)
-    gram, view = _gram(sketch), ", with each coordinate on its own scale"
+    gram, view = sketches.gram(sketch), ", with each coordinate on its own scale"
     return _weigh_size(
         replace(round, sketch=sketch), gram, np.sqrt(gram.diagonal()), view, 1 + FEW / round.known
     )
@@ -93,7 +92,7 @@ def update_moving_averages(round: SieveRound) -> SieveRound:
     counts = nodes.counts + kept
     nodes = replace(nodes, counts=counts, averages=averaged(nodes.averages, residuals, counts))
     round = replace(round, nodes=nodes, residuals=residuals)
-    return replace(round, whitened=_gram(round.memory.whitened(round.compared().averages)))
+    return replace(round, whitened=sketches.gram(round.memory.whitened(round.compared().averages)))
 
 
 def weigh_moving_averages(round: SieveRound) -> SieveRound:
@@ -307,7 +306,3 @@ def _too_small_to_matter(round: SieveRound) -> Mask:
 
 def _length(round: SieveRound) -> float:
     return float(round.factors @ round.norms / round.factors.sum())
-
-
-def _gram(rows: Array) -> Floats:
-    return (rows @ rows.T).astype(float)
