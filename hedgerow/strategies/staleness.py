@@ -5,11 +5,12 @@ docs/slow-devices.md has the method.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 from flwr.app import ArrayRecord
 
-from hedgerow.layout import Array
+from hedgerow.layout import Array, Layout
 from hedgerow.network.arrays import view
 from hedgerow.rules import Context, Median, Rule, Updates, Verdict
 from hedgerow.strategies.screening import Rejection, Screen
@@ -29,7 +30,7 @@ def discount(age: int) -> float:
 def rebase(screen: Screen, trained_from: Mapping[int, ArrayRecord]) -> dict[int, Rejection]:
     """Bring up to date the updates in `screen` that were trained from earlier models. It returns any refused.
 
-    Each value shrinks by what the model has since covered in its direction, down to 0, since an update that
+    Each row shrinks by what the model has since covered in its direction, down to 0, since an update that
     counts in many rounds would otherwise overshoot. It then regains as much of that as brings it nearer to
     the round's median, which shows what is left to do. So no other node can put anything into it. Gradients
     stay as they are.
@@ -46,11 +47,11 @@ def rebase(screen: Screen, trained_from: Mapping[int, ArrayRecord]) -> dict[int,
             if not screen.is_optimised(index):  # an old change could take a variance below 0
                 covered[span] = 0
         updates[row] += covered  # screening took it for a reply to the present model
-        removed[row] = _done(updates[row], covered)
+        removed[row] = _within(layout, covered, updates[row])
         updates[row] -= removed[row]
     median, refused = Median()(updates).update, {}
     for row, node in stale.items():
-        if why := screen.replace(node, updates[row] + _within(median - updates[row], removed[row])):
+        if why := screen.replace(node, updates[row] + _within(layout, median - updates[row], removed[row])):
             refused[node] = why
     return refused
 
@@ -91,16 +92,17 @@ def discounted(
     return replace(verdict, update=update, weights=dict(zip(nodes, weights.tolist(), strict=True)))
 
 
-def _done(update: Array, covered: Array) -> Array:
-    """The part of `update` that the model has `covered`, value by value.
+def _within(layout: Layout, vector: Array, bound: Array) -> Array:
+    """Row by row of each array, what is nearest to `vector` on the line from 0 to `bound`.
 
-    Some values agree by chance, so in all it is no more than how far the model has moved along the update.
+    Rows are scaled whole. To clip each value would raise a matrix's rank, and a rule takes that for noise.
     """
-    done = _within(covered, update)
-    net, gross = (float(np.einsum("i,i", each, update, dtype=float)) for each in (covered, done))
-    return done if net >= gross else done * (net / gross if net > 0 else 0)
-
-
-def _within(values: Array, bounds: Array) -> Array:
-    """Each of `values`, clipped to lie between 0 and its bound."""
-    return np.clip(values, np.minimum(bounds, 0), np.maximum(bounds, 0))
+    nearest = np.empty_like(bound)
+    for span, shape in zip(layout.spans.values(), layout.trained_shapes, strict=True):
+        rows = shape[0] if prod(shape) > 1 else 1
+        given, ends = vector[span].reshape(rows, -1), bound[span].reshape(rows, -1)
+        along, whole = (np.einsum("ij,ij->i", each, ends, dtype=float) for each in (given, ends))
+        with np.errstate(invalid="ignore"):  # an update that overflows is refused afterwards
+            shares = np.divide(along, whole, out=np.zeros(rows), where=whole > 0).clip(0, 1)
+            nearest[span] = (ends * shares.astype(np.float32)[:, None]).ravel()
+    return nearest
