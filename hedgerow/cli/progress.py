@@ -79,6 +79,9 @@ def conclusion(summary: Mapping[str, Any]) -> str:
         lines.append(f"Round {when} was best, at {main.phrase(best)}; see `hedgerow rollback`")
     if missing := summary.get("split"):
         lines.append(f"Ended split, without: {_some(missing)}")
+    if slow := summary.get("too-slow"):
+        lines.append(f"Too slow for any update to count: {_some(slow)}")
+        lines.append("  Give the run more rounds, or raise network.wait-for or network.deadline")
     if summary["skipped"]:
         lines.append(f"Rounds skipped: {summary['skipped']}")
     if attackers := summary.get("attackers"):

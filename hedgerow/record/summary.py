@@ -43,6 +43,9 @@ class Tally:
         """By node, in how many `rounds` it was set apart or discounted, and the latest `reason`."""
         self._late: dict[str, dict[str, int]] = {}
         """By node, how many of its `updates` came late, and the age at which the `oldest` did."""
+        self._busy: set[str] = set()
+        self._heard: set[str] = set()
+        """The nodes that were busy through some round, and those that have had an update judged."""
         self._detection = Detection()
         self._lifespan = Lifespan()
         self._peers: dict[str, dict[str, Any]] = {}
@@ -63,6 +66,8 @@ class Tally:
         for name in line.get("late", ()):
             late = self._late.setdefault(name, {"updates": 0, "oldest": 0})
             late.update(updates=late["updates"] + 1, oldest=max(late["oldest"], line["ages"][name]))
+        self._busy.update(line.get("busy", ()))
+        self._heard.update(line.get("weights", ()), line["rejected"], line.get("apart", ()))
         self._detection += Detection.read(line["detection"])
         self._lifespan.add(line)
         # A peer whose training never worked has bad data, and may still get a sound model from the others.
@@ -87,9 +92,14 @@ class Tally:
 
     def summary(self) -> dict[str, Any]:
         """The totals, under their keys in summary.json."""
-        optional = {"sites": self._sites, "evaluation-errors": self._errors, "peers": self._peers}
+        optional: dict[str, Any] = {
+            "sites": self._sites,
+            "evaluation-errors": self._errors,
+            "peers": self._peers,
+        }
         optional |= {key: _by_node(table) for key, table in self._repeated.items()}
         optional |= {"late": _by_node(self._late), "backdoor": self._lifespan.table()}
+        optional["too-slow"] = sorted(self._busy - self._heard, key=node_index)
         bests = {f"best-{name}": value for name, (value, _) in self._best.items()}
         main = f"best-{main_score(self.scores, self._best).name}"
         return {

@@ -14,9 +14,15 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, FedAvg
 
 from hedgerow import rules
+from hedgerow.cli.progress import conclusion
 from hedgerow.common.errors import PreconditionError, SettingError
+from hedgerow.common.scores import LOSS
+from hedgerow.jobs.clients import ClientFactory
 from hedgerow.network import LocalGrid, flower
+from hedgerow.network.grid import node_context
 from hedgerow.network.mailbox import PullingMailbox
+from hedgerow.record.lines import line_of
+from hedgerow.record.summary import Tally
 from hedgerow.scenario import Scenario
 from hedgerow.strategies import SGD, DefendedGrid, RobustStrategy, StalledError, in_flight
 from hedgerow.strategies.collecting import MOST_LAG
@@ -107,6 +113,15 @@ def test_what_only_slow_nodes_know_is_learnt_and_not_overshot(clock, slow):
     strategy.start(TimedGrid(train, [1] * 8 + [slow] * 2), record(START), 100, evaluate_fn=note)
     assert max(path) < 2
     assert abs(path[-1] - 1) < (0.2 if slow == 10 else 0.9)
+
+
+@pytest.mark.parametrize(("rounds", "slow"), [(9, "node-8, node-9"), (10, "node-9"), (12, None)])
+def test_a_run_ends_by_naming_the_nodes_that_never_counted(clock, rounds, slow):
+    tally = Tally([LOSS])
+    for outcome in play(TimedGrid(towards_one, [1] * 8 + [10, 12]), rounds, wait_for=0.8)[1]:
+        tally.add(line_of(outcome, (), {}))
+    said = conclusion(tally.summary())
+    assert f"Too slow for any update to count: {slow}\n" in said if slow else "Too slow" not in said
 
 
 def test_no_node_falls_too_far_behind_to_count(clock):
@@ -254,14 +269,28 @@ def test_an_update_shrinks_by_what_the_model_has_covered_but_not_past_the_median
     assert (-screen.updates()[1][0]).tolist() == [1, 0.5, 2, 2, 0]
 
 
-@pytest.mark.parametrize(("moved", "left"), [([1, -1], [2, 2]), ([1, -0.5], [1.5, 2]), ([-1, -1], [2, 2])])
-def test_it_shrinks_in_all_by_no_more_than_the_model_has_moved_along_it(moved, left):
-    before, now, late = (record({"w": np.float32(w)}) for w in ([0, 0], moved, [2, 2]))
+def test_the_rows_of_a_matrix_shrink_whole():
+    moved, update = [[2, -2], [2, -1], [9, 0], [1, 1]], [[2, 2], [2, 2], [2, 2], [0, 0]]
+    before, now, late = (
+        record({"w": np.float32(w), "none": np.zeros((0, 2), np.float32), "one": np.float32(0)})
+        for w in (np.zeros((4, 2)), moved, update)
+    )
     screen = Screen(now, [0, 1, 2])
     for node, reply in enumerate((late, now, now)):
         screen.admit(node, reply)
-    rebase(screen, {0: before})
-    assert (-screen.updates()[1][0]).tolist() == left
+    assert rebase(screen, {0: before}) == {}
+    assert (-screen.updates()[1][0]).tolist() == [2, 2, 1.5, 1.5, 0, 0, 0, 0, 0]
+
+
+def test_sieve_sets_no_slow_node_apart_in_the_default_scenario(clock):
+    scenario = Scenario.parse({"federation": {"nodes": 5}})
+    factory, strategy = ClientFactory(scenario), RobustStrategy(wait_for=0.8, secret=0)
+    app = factory.client_app({node: node_context(node, 5) for node in range(5)}, scenario.drill)
+    grid, arrays = TimedGrid(None, [1, 1, 1, 1, 5], app=app), record(factory.first_arrays())
+    for number in range(1, 15):
+        arrays, _ = strategy.train(grid, number, arrays, ConfigRecord(), 600)
+        assert not (strategy.outcome.apart or strategy.outcome.rejections)
+    assert 4 in strategy.outcome.ages
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.2, 1])
