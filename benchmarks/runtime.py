@@ -13,14 +13,15 @@ Ray runs in a network namespace with only loopback, because it queries cloud met
 import argparse
 import multiprocessing
 import os
-import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -35,17 +36,16 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo u
 
 SIZES = {"mlp": (100, 250), "cnn": (40, 250), "resnet14": (10, 32)}
 """The nodes and the batch for each model."""
-ROUNDS = 8
-TURNS = {"hedgerow": 3, "gradients": 3}
-"""These two lie closer together than a machine's speed drifts, so they take turns, each in a new process."""
+ROUNDS, RAY_ROUNDS = 22, 6
+ROUND_TOOK = "round took"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Work:
     model: str
     folder: Path
     root: Path
-    ticks: list[float] = field(default_factory=list)
+    started: float = 0.0
 
     @property
     def nodes(self) -> int:
@@ -56,8 +56,10 @@ class Work:
         return SIZES[self.model][1]
 
     def tick(self, *_: Any) -> None:
-        """Is called at the end of each round."""
-        self.ticks.append(time.perf_counter())
+        """Report the round that has just ended, and wait for this contender's next turn."""
+        print(ROUND_TOOK, time.perf_counter() - self.started, flush=True)
+        sys.stdin.readline()
+        self.started = time.perf_counter()
 
 
 def network(name: str) -> nn.Module:
@@ -97,7 +99,12 @@ def hedgerow(work: Work) -> None:
         "evaluation": {"every": ROUNDS + 1},
         "defence": {"rule": "trimmed-mean", "f": work.nodes // 5},
     }
-    launch.run(Scenario.parse(scenario), work.folder / f"{work.model}-{os.getpid()}", observers=[work.tick])
+
+    def tick(line: dict[str, Any]) -> None:
+        if line["round"] <= ROUNDS:  # the last is scored too
+            work.tick()
+
+    launch.run(Scenario.parse(scenario), work.folder / work.model, observers=[tick])
 
 
 def bare(work: Work) -> None:
@@ -128,7 +135,9 @@ def gradients_alone(work: Work) -> None:
             for node in range(core, work.nodes, cores):
                 gradient(work, model, node)
             barrier.wait()
-            work.tick()
+            if not core:
+                work.tick()
+            barrier.wait()
 
     for core in range(1, cores):
         context.Process(target=share, args=[core], daemon=True).start()
@@ -214,11 +223,11 @@ def flower(works: list[Work]) -> None:
             result = strategy.start(
                 grid,
                 _arrays(network(work.model)),
-                ROUNDS,
+                RAY_ROUNDS,
                 train_config=ConfigRecord({"model": work.model, "folder": str(work.folder)}),
                 evaluate_fn=lambda number, _, work=work: work.tick() if number else None,
             )
-            assert len(result.train_metrics_clientapp) == ROUNDS, "a round had no valid reply"
+            assert len(result.train_metrics_clientapp) == RAY_ROUNDS, "a round had no valid reply"
 
     nodes = max(work.nodes for work in works)
     run_simulation(server, client, nodes, backend_config={"client_resources": {"num_cpus": 1}})
@@ -240,7 +249,29 @@ CONTENDERS: dict[str, tuple[str, Callable[[list[Work]], Any]]] = {
 def contend(options: argparse.Namespace) -> None:
     works = [Work(model, options.folder, options.root) for model in options.models]
     CONTENDERS[options.only[0]][1](works)
-    print(*(statistics.median(np.diff(work.ticks[WARM_UP - 1 : ROUNDS])) for work in works))
+
+
+def in_turns(
+    commands: dict[str, list[str]], rounds: int, environment: dict[str, str]
+) -> dict[str, np.ndarray]:
+    """The seconds of each contender's `rounds`. They alternate, since a machine's speed drifts."""
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    with ExitStack() as stack:
+        start = partial(Popen, env=environment, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True)
+        running = {name: stack.enter_context(start(command)) for name, command in commands.items()}
+        for number, (name, process) in product(range(rounds), running.items()):
+            time.sleep(0.03)  # Let the last contender's threads stop spinning.
+            if number:
+                print(file=process.stdin, flush=True)
+            said = ""
+            while ROUND_TOOK not in (line := process.stdout.readline()):
+                if not line:
+                    sys.exit(f"{name} failed:\n{said}")
+                said += line
+            times[name].append(float(line.split()[-1]))
+        for process in running.values():
+            process.communicate()
+    return {name: np.array(seconds) for name, seconds in times.items()}
 
 
 def compare(options: argparse.Namespace, folder: Path) -> None:
@@ -259,20 +290,17 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which makes Ray bind loopback
     }
-    times: dict[str, list[list[float]]] = {name: [] for name in options.only}
-    for turn in range(max(TURNS.values())):
-        for name in (name for name in times if turn < TURNS.get(name, 1)):
-            command = [sys.executable, __file__, *sys.argv[1:], "--only", name, "--folder", str(folder)]
-            done = subprocess.run(
-                ISOLATED * (name == "flower") + command, env=environment, capture_output=True, text=True
-            )
-            if done.returncode:
-                sys.exit(f"{name} failed:\n{done.stderr}")
-            times[name].append(list(map(float, done.stdout.split()[-len(options.models) :])))
-            print(name, *(f"{each:.3f}" for each in times[name][-1]), file=sys.stderr)
+    command = [sys.executable, __file__, *sys.argv[1:], "--folder", str(folder), "--only"]
+    others = {name: [*command, name] for name in options.only if name != "flower"}
+    times = in_turns(others, ROUNDS * len(options.models), environment)
+    if "flower" in options.only:  # alone, since Ray takes processor time while it waits
+        ray = {"flower": [*ISOLATED, *command, "flower"]}
+        times |= in_turns(ray, RAY_ROUNDS * len(options.models), environment)
     headings = (f"`{model}`, {SIZES[model][0]} nodes, batch {SIZES[model][1]}" for model in options.models)
     print(f"| Contender | {' | '.join(headings)} |\n|---|{'--:|' * len(options.models)}")
-    medians = {name: np.median(turns, axis=0) for name, turns in times.items()}
+    medians = {
+        name: np.median(times[name].reshape(len(options.models), -1)[:, WARM_UP:], 1) for name in options.only
+    }
     for name, seconds in medians.items():
         ratios = seconds / medians[options.only[0]]
         cells = (f"{own:.3f} ({ratio:.2f}×)" for own, ratio in zip(seconds, ratios, strict=True))

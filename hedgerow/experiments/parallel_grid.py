@@ -5,13 +5,12 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from multiprocessing.connection import wait
-from typing import Any
+from math import ceil
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
-from hedgerow.experiments.workers import Turn, Worker, affordable_workers, replace_state, resident_bytes
+from hedgerow.experiments.workers import Workers, affordable_workers, replace_state, resident_bytes
 from hedgerow.network.arrays import array_records
 from hedgerow.network.local import LocalGrid
 from hedgerow.rules.kernels.threads import serial_blas
@@ -26,8 +25,6 @@ PASSING, PASSING_A_BYTE = 5e-4, 1e-9
 """The seconds that a node must take, and more for each byte of its request, to be worth passing on."""
 CHUNK_SECONDS, CHUNK_BYTES = 0.1, 8_000_000
 """Quick nodes go to a worker together, up to this much work and this many bytes of requests."""
-AHEAD = 4
-"""Chunks for each worker that may be begun before the oldest is handed over, which bounds the memory."""
 
 
 class ParallelGrid(LocalGrid):
@@ -45,7 +42,7 @@ class ParallelGrid(LocalGrid):
         super().__init__(client_app, len(contexts))
         self.contexts = contexts
         self._idle_bytes = resident_bytes()
-        self._workers: list[Worker] = []
+        self._workers: Workers | None = None
         self._is_serial, self._may_fork = not may_fork, may_fork
         self._spent = 0.0
         self._paces: dict[str, float] = {}
@@ -60,27 +57,31 @@ class ParallelGrid(LocalGrid):
         nodes = {message.metadata.dst_node_id for message in waiting}
         is_plain = len(nodes) == len(waiting) and nodes <= self.contexts.keys()
         while waiting:
-            if is_plain and (size := self._chunk_size(waiting)):
-                yield from self._share_out(waiting, size)
+            if is_plain and (size := self._chunk_size(waiting)) and self._workers:
+                yield from self._share_out(self._workers, waiting, size)
             else:
                 yield self._take_turn(waiting.popleft())
 
     def fork(self) -> None:
-        """Have as many workers as this machine affords. It is called for you once they are worth having."""
+        """Have no more workers than this machine affords. It is called for you once they are worth having."""
         count = min(affordable_workers(self._idle_bytes), len(self.contexts))
-        self._resize(count if count > 1 else 0)
+        if count < 2:
+            self._end_workers()
+        elif self._workers:
+            self._workers.keep(count)
+        else:
+            with suppress(OSError):  # The system allows no more processes or files.
+                self._workers = Workers(self._app, self.contexts, count)
 
     def close(self) -> None:
         """End the workers. The nodes then take turns."""
         self._may_fork = False
-        self._resize(0)
+        self._end_workers()
 
-    def _resize(self, count: int) -> None:
-        while len(self._workers) > count:
-            self._workers.pop().close()
-        with suppress(OSError):  # The system allows no more processes or files.
-            while len(self._workers) < count:
-                self._workers.append(Worker(self._app, self.contexts))
+    def _end_workers(self) -> None:
+        if workers := self._workers:
+            self._workers = None
+            workers.close()
 
     def _take_turn(self, message: Message) -> Message:
         kind, started = message.metadata.message_type, time.thread_time()
@@ -106,40 +107,31 @@ class ParallelGrid(LocalGrid):
         if self._may_fork:
             self._may_fork = False
             self.fork()
-        return max(1, min(int(CHUNK_SECONDS / pace), CHUNK_BYTES // (size + 1))) if self._workers else 0
+        return max(1, min(int(CHUNK_SECONDS / pace), CHUNK_BYTES // (size + 1)))
 
-    def _share_out(self, waiting: deque[Message], size: int) -> Iterator[Message]:
+    def _share_out(self, workers: Workers, waiting: deque[Message], size: int) -> Iterator[Message]:
         """Take each of the `waiting` off as its reply is yielded. If a worker fails, the rest are left."""
-        unsent, idle = deque(waiting), list(self._workers)
-        chunks: deque[list[Turn]] = deque()  # each is empty until its replies are in
-        busy: dict[Any, tuple[Worker, list[Turn]]] = {}
+        unsent = deque(waiting)
         try:
             while waiting:
-                while idle and unsent and len(chunks) < AHEAD * len(self._workers):
+                while unsent and workers.has_room:
                     # Chunks shrink towards the end, so that the workers finish together.
-                    count = min(size, len(unsent) // (2 * len(self._workers)) or 1)
-                    self._send(worker := idle.pop(), [unsent.popleft() for _ in range(count)])
-                    chunks.append([])
-                    busy[worker.connection] = worker, chunks[-1]
-                if ready := wait(list(busy), 0 if chunks[0] else None):
-                    for worker, chunk in map(busy.pop, ready):
-                        chunk += worker.receive()
-                        idle.append(worker)
-                    continue
-                for reply, state in chunks.popleft():
+                    count = min(size, ceil(len(unsent) / (2 * len(workers))))
+                    self._send(workers, [unsent.popleft() for _ in range(count)])
+                for reply, state in workers.receive():
                     replace_state(self.contexts[waiting.popleft().metadata.dst_node_id], state)
                     yield reply
         except (EOFError, OSError):
             log.info("the nodes take turns from here on: one failed in a worker, or keeps state of its own")
             self.close()
         finally:
-            if busy:  # The caller has stopped listening.
+            if workers.is_busy:  # The caller has stopped listening.
                 self.close()
 
-    def _send(self, worker: Worker, messages: list[Message]) -> None:
+    def _send(self, workers: Workers, messages: list[Message]) -> None:
         kind = messages[0].metadata.message_type
         requests = [(message, self.contexts[message.metadata.dst_node_id].state) for message in messages]
-        worker.send(requests, check=kind not in self._checked)
+        workers.send(requests, check=kind not in self._checked)
         self._checked.add(kind)
 
 

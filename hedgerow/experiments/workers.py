@@ -4,10 +4,10 @@ import gc
 import os
 import pickle
 import random
+from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -26,41 +26,76 @@ Turn = tuple[Message, RecordDict]
 
 LEAST_MEMORY = 64_000_000
 """About what any fork comes to copy of its parent."""
+AHEAD = 4
+"""Chunks for each worker that may be sent before the oldest is received, which bounds the memory."""
 
 
-class Worker:
-    """A fork that answers for any of the nodes in `contexts`, and keeps nothing. If anything fails, it ends.
+class Workers:
+    """`count` forks that answer for any of the nodes in `contexts`, and keep nothing. One that fails ends.
 
-    Messages pass through a file in memory, since a pipe would block on large ones, and copy them more often.
+    They take chunks of requests from one queue, so none waits for this process while there is work. A chunk
+    and then its replies lie in a file in memory, since a pipe would block on large ones and copy them more
+    often. The pipes carry only that file's descriptor, which is the same in every fork.
     """
 
-    def __init__(self, app: ClientAppCallable, contexts: dict[int, Context]) -> None:
+    def __init__(self, app: ClientAppCallable, contexts: dict[int, Context], count: int) -> None:
         self._app, self._contexts = app, contexts
-        self._file = os.memfd_create("hedgerow-worker")
-        self.connection, theirs = Pipe()
-        """Becomes ready for `multiprocessing.connection.wait` when `receive` would not block."""
-        with theirs:
-            self._child = Child(self._serve, theirs)
+        self._sent: deque[int] = deque()
+        self._done: set[int] = set()
+        with ExitStack() as stack:
+
+            def closed_later(descriptor: int) -> int:
+                stack.callback(os.close, descriptor)
+                return descriptor
+
+            self._free = [closed_later(os.memfd_create("hedgerow-chunk")) for _ in range(AHEAD * count)]
+            self._take, self._give, self._hear, self._tell = map(closed_later, (*os.pipe(), *os.pipe()))
+            self._children = [stack.enter_context(Child(self._serve)) for _ in range(count)]
+            self._opened = stack.pop_all()
+
+    def __len__(self) -> int:
+        return len(self._children)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether another chunk can be sent before the oldest is received."""
+        return bool(self._free)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any chunk has been sent and not received."""
+        return bool(self._sent)
 
     def send(self, requests: Sequence[Turn], *, check: bool) -> None:
-        """Have it answer `requests`. With `check`, it fails unless the first one's reply can be repeated."""
-        self._write(self.connection, (requests, check))
+        """Queue a chunk. With `check`, its worker fails unless the first reply can be repeated."""
+        self._sent.append(file := self._free.pop())
+        _write(file, (requests, check), self._give)
 
     def receive(self) -> list[Turn]:
-        """The replies, or an `EOFError` or `OSError` if it failed."""
-        return self._read(self.connection)
+        """The replies to the oldest chunk, or an `EOFError` or `OSError` if any worker has failed."""
+        while self._sent[0] not in self._done:
+            if self._hear not in wait([self._hear, *(child.sentinel for child in self._children)]):
+                raise EOFError
+            self._done.add(_next_file(self._hear))
+        self._done.remove(file := self._sent.popleft())
+        self._free.append(file)
+        return _read(file)
+
+    def keep(self, count: int) -> None:
+        """End all but `count` of them, while none is busy."""
+        while len(self._children) > count:
+            (child := self._children.pop()).stop()
+            child.wait()
+        del self._free[AHEAD * count :]
 
     def close(self) -> None:
-        self._child.stop()
-        self._child.wait()
-        self.connection.close()
-        os.close(self._file)
+        self._opened.close()
 
-    def _serve(self, parent: Connection) -> None:
+    def _serve(self) -> None:
         gc.freeze()  # so that collecting garbage does not copy the shared pages
         with suppress(Exception), serial_blas():  # The parent plays those nodes again, and reports any error.
             while True:
-                requests, check = self._read(parent)
+                requests, check = _read(file := _next_file(self._take))
                 generators = _global_generators() if check else None
                 replies = [self._answer(*request) for request in requests]
                 if check and (
@@ -68,7 +103,7 @@ class Worker:
                     or _sent(self._answer(*requests[0])) != _sent(replies[0])
                 ):
                     return
-                self._write(parent, replies)
+                _write(file, replies, self._tell)
                 del requests, replies
 
     def _answer(self, message: Message, state: RecordDict) -> Turn:
@@ -76,17 +111,24 @@ class Worker:
         replace_state(context, state)
         return self._app(delivered(message), context), flower.copied(context.state)
 
-    def _write(self, reader: Connection, value: Any) -> None:
-        os.lseek(self._file, 0, os.SEEK_SET)
-        with open(self._file, "wb", closefd=False) as file:
-            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
-        reader.send_bytes(b"")
 
-    def _read(self, writer: Connection) -> Any:
-        writer.recv_bytes()
-        os.lseek(self._file, 0, os.SEEK_SET)
-        with open(self._file, "rb", closefd=False) as file:
-            return pickle.load(file)
+def _write(file: int, value: Any, pipe: int) -> None:
+    """Put `value` in `file`, and name that file on `pipe`."""
+    os.lseek(file, 0, os.SEEK_SET)
+    with open(file, "wb", closefd=False) as opened:
+        pickle.dump(value, opened, pickle.HIGHEST_PROTOCOL)
+    os.write(pipe, file.to_bytes(4))
+
+
+def _next_file(pipe: int) -> int:
+    """A pipe hands so few bytes whole to one of its readers, so they need no lock."""
+    return int.from_bytes(os.read(pipe, 4))
+
+
+def _read(file: int) -> Any:
+    os.lseek(file, 0, os.SEEK_SET)
+    with open(file, "rb", closefd=False) as opened:
+        return pickle.load(opened)
 
 
 def replace_state(context: Context, state: RecordDict) -> None:
@@ -101,9 +143,10 @@ def resident_bytes() -> int:
 
 
 def affordable_workers(idle_bytes: int) -> int:
-    """One for each core allowed, as far as half the free memory goes.
+    """One for each core allowed, as far as half the free memory and half the limit on open files go.
 
-    Each is taken to need as much as this process has at any time held beyond `idle_bytes`.
+    Each is taken to need as much as this process has at any time held beyond `idle_bytes`, and three files
+    beside those of its chunks.
     """
     if allowed() == 1:
         return 1
@@ -112,7 +155,8 @@ def affordable_workers(idle_bytes: int) -> int:
     from joblib import cpu_count  # which knows a container's limit
 
     need = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - idle_bytes + LEAST_MEMORY
-    return min(allowed(), cpu_count(), _free_bytes() // (2 * need))
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(allowed(), cpu_count(), _free_bytes() // (2 * need), files // (2 * (AHEAD + 3)))
 
 
 def _free_bytes() -> int:

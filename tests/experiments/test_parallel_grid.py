@@ -64,8 +64,14 @@ def totals(replies):
 
 def test_forks_reply_in_order_and_the_nodes_state_stays_here(cores):
     cores(3)
-    before = multiprocessing.active_children()
-    with grid_of(lambda node: node) as grid:
+    before, together = multiprocessing.active_children(), multiprocessing.Barrier(3, timeout=60)
+
+    def value(node):
+        if node >= NODES - 3:
+            together.wait()  # or one quick worker could take every chunk
+        return node
+
+    with grid_of(value) as grid:
         for number in (1, 2, 3):
             assert totals(replies := list(stream(grid))) == [number * node for node in range(NODES)]
         assert len({reply.content["metrics"]["pid"] for reply in replies} - {os.getpid()}) == 3
@@ -111,6 +117,17 @@ def test_replies_that_nobody_took_count_for_nothing(cores):
         with closing(stream(grid)) as replies:
             assert totals(next(replies) for _ in range(3)) == [1, 1, 1]
         assert totals(stream(grid)) == [2] * 3 + [1] * 6
+
+
+def test_forks_made_early_are_cut_to_what_training_turns_out_to_afford(cores):
+    before = len(multiprocessing.active_children())
+    with grid_of(lambda _: 1) as grid:
+        cores(4)
+        grid.fork()
+        cores(2)
+        assert [totals(stream(grid)) for _ in range(2)] == [[1] * NODES, [2] * NODES]
+        assert len(multiprocessing.active_children()) == before + 2
+    assert len(multiprocessing.active_children()) == before
 
 
 def test_quick_nodes_are_not_forked(monkeypatch):
