@@ -36,7 +36,9 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo u
 
 SIZES = {"mlp": (100, 250), "cnn": (40, 250), "resnet14": (10, 32)}
 """The nodes and the batch for each model."""
-ROUNDS, RAY_ROUNDS = 22, 6
+TURN = 4
+"""The rounds that a contender plays before the next has its turn."""
+ROUNDS, RAY_ROUNDS = 6 * TURN, 2 * TURN
 ROUND_TOOK = "round took"
 
 
@@ -56,7 +58,7 @@ class Work:
         return SIZES[self.model][1]
 
     def tick(self, *_: Any) -> None:
-        """Report the round that has just ended, and wait for this contender's next turn."""
+        """Report the round that has just ended, and wait for leave to play the next."""
         print(ROUND_TOOK, time.perf_counter() - self.started, flush=True)
         sys.stdin.readline()
         self.started = time.perf_counter()
@@ -254,14 +256,15 @@ def contend(options: argparse.Namespace) -> None:
 def in_turns(
     commands: dict[str, list[str]], rounds: int, environment: dict[str, str]
 ) -> dict[str, np.ndarray]:
-    """The seconds of each contender's `rounds`. They alternate, since a machine's speed drifts."""
+    """The seconds of each contender's `rounds`. They take turns, since a machine's speed drifts."""
     times: dict[str, list[float]] = {name: [] for name in commands}
     with ExitStack() as stack:
         start = partial(Popen, env=environment, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True)
         running = {name: stack.enter_context(start(command)) for name, command in commands.items()}
-        for number, (name, process) in product(range(rounds), running.items()):
-            time.sleep(0.03)  # Let the last contender's threads stop spinning.
-            if number:
+        for _, (name, process), played in product(range(rounds // TURN), running.items(), range(TURN)):
+            if not played:
+                time.sleep(0.03)  # Let the last contender's threads stop spinning.
+            if times[name]:
                 print(file=process.stdin, flush=True)
             said = ""
             while ROUND_TOOK not in (line := process.stdout.readline()):

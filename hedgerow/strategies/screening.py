@@ -269,9 +269,9 @@ class Screen:
         if array.dtype.kind in "fc":
             # A model may rightly hold -inf in a buffer, as a mask.
             _check_values(real(buffer[changed]), what)
-        if index in self._variances and (buffer < 0).any():
+        if index in self._variances and np.count_nonzero(buffer < 0):
             raise _RefusedError("malformed", f"{what} holds a negative variance")
-        return buffer if np.any(changed) else self.sent[index]  # no copy of a frozen backbone for each node
+        return buffer if np.count_nonzero(changed) else self.sent[index]  # no copy of a frozen backbone
 
 
 def _matrix(nodes: int, size: int) -> Array:

@@ -49,6 +49,7 @@ def test_each_pass_agrees_with_numpy_on_any_number_of_threads(n, d, dtype):
     for call, expected in [
         (lambda updates: updates.gram_about(updates.row(0)), (exact - exact[0]) @ (exact - exact[0]).T),
         (lambda updates: updates.norms(), np.linalg.norm(exact, axis=1)),
+        (lambda updates: updates.distances_to(updates.row(0)), np.linalg.norm(exact - exact[0], axis=1)),
         (lambda updates: updates.dots(updates.row(0)), exact @ exact[0]),
         (lambda updates: updates.folded(signs, 509), signs @ pieces),
         (lambda updates: updates.columns(chosen).array(), exact[:, chosen]),
@@ -68,6 +69,13 @@ def test_norms_are_precise_after_the_gram_matrix_too(scale):
     rows[4] *= np.float32(scale)
     (updates := rules.Updates.of(rows, range(9))).gram()
     np.testing.assert_allclose(updates.norms(), np.linalg.norm(rows.astype(float), axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-21, 1e18, 5e37])
+def test_distances_are_precise_where_their_squares_are_beyond_single_precision(scale):
+    rows = np.random.default_rng(0).uniform(-6, 6, (5, 9000)).astype(np.float32) * np.float32(scale)
+    found = (updates := rules.Updates.of(rows, range(5))).distances_to(updates.row(0))
+    np.testing.assert_allclose(found, np.linalg.norm(rows.astype(float) - rows[0], axis=1), rtol=1e-6)
 
 
 @on_each_device
