@@ -1,6 +1,6 @@
 """Hedgerow's gRPC Grid, with mutual TLS, against Flower's runtimes without it. It needs Linux.
 
-    python benchmarks/network.py [superlink] [krum] [fedavg] [crowd]
+    python benchmarks/network.py [superlink] [krum] [fedavg] [ethernet] [crowd]
 
 Servers and clients are separate processes on loopback. It prints the tables of docs/performance-network.md.
 """
@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -23,6 +24,7 @@ from threading import Thread
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", GRPC_VERBOSITY="NONE")
 
 import network_roles as roles
+import shaping
 from flwr.client import start_client
 
 from hedgerow.common.addresses import reserve_port
@@ -148,6 +150,17 @@ def compare(peer, run_peer, nodes, size, rule, rounds, peer_rounds):
     )
 
 
+def over_ethernet(nodes=6, rate=1e8):
+    """A Raspberry Pi 3's port is slower than the server's, so the nodes' transfers should overlap."""
+    link = partial(shaping.link, bits_per_second=rate, delay=0.001)
+    ours = on_our_grid(roles.train, nodes, "11M", "fedavg", 2, through=link)
+    alone = 2 * 8 * sum(array.nbytes for array in roles.model("11M")) / rate
+    return (
+        f"\nOn links of {rate / 1e6:.0f} Mbit/s, a round of {nodes} x 11M takes {ours['seconds']:.1f} s."
+        f" One client's bytes alone take {alone:.1f} s."
+    )
+
+
 def hold_crowd(grid, nodes, seconds=10):
     started, empty = time.monotonic(), roles.memory()
     while len(grid.get_node_ids()) < nodes:
@@ -176,13 +189,14 @@ CASES = {
     "superlink": lambda: compare("SuperLink", on_superlink, 4, "235k", "fedavg", 100, 3),
     "krum": lambda: compare("`start_server`", on_start_server, 100, "235k", "multi-krum", 8, 8),
     "fedavg": lambda: compare("`start_server`", on_start_server, 10, "11M", "fedavg", 5, 5),
+    "ethernet": over_ethernet,
     "crowd": lambda: on_our_grid(hold_crowd, 1000),
 }
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     names = sys.argv[1:] or list(CASES)
-    if names != ["crowd"]:
+    if set(names) - {"ethernet", "crowd"}:
         print(HEADINGS, flush=True)
     for name in names:
         print(CASES[name](), flush=True)

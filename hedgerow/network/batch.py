@@ -26,8 +26,8 @@ LARGE = 4 * wire.FRAME
 SENDING_BYTES = 16 * wire.FRAME
 """How much may be leaving on fast links at one time. gRPC makes each link its own copies of a frame."""
 
-PACE_SECONDS = 0.1
-"""A link that takes longer than this over a frame gives up its slot, so that slow links overlap."""
+PACE_SECONDS = 0.04
+"""A link that takes longer than this over a frame gives up its slot, so those under 200 Mbit/s overlap."""
 
 
 class Batch:
