@@ -22,6 +22,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import byzfl
+import numba
 import numpy as np
 import torch
 from rules_scaling import figure, heading, sample
@@ -29,6 +30,7 @@ from timing import peak_bytes, seconds
 
 from hedgerow import rules
 from hedgerow.common.allocator import reuse_freed_memory
+from hedgerow.rules.kernels.threads import allowed, in_parallel
 
 SIZES = ["10x10000", "20x235146", "24x300007", "100x235146", "13x3000017"]
 MOST_SUBSETS = {"mda": 5_000, "smea": 50}
@@ -187,10 +189,27 @@ def compare(size: str, names: list[str] | None, device: str) -> Iterator[tuple[s
             continue
         print(size, row, file=sys.stderr)
         ours = partial(rule, context=context)
-        ours(updates)
+        ours(updates), ours(updates)  # A rule with memory loads other kernels in its second round.
         memory = extra_memory(partial(ours, updates), device) / matrix.nbytes
         our_time, *times = best_times([("", ours, lambda: updates), *peers], device)
         yield row, Cell(our_time, min(times), peers[np.argmin(times)][0], memory)
+
+
+@numba.njit(nogil=True)
+def read(words: tuple[np.ndarray, ...]) -> int:
+    """Touch every word, in four streams, and compute next to nothing."""
+    total, (a, b, c, d) = np.uint32(0), words
+    for k in range(len(a)):
+        total = np.uint32(total ^ a[k] ^ b[k] ^ c[k] ^ d[k])
+    return total
+
+
+def one_read(n: int, d: int) -> float:
+    """The seconds that the memory takes to serve an (n, d) matrix once to all threads."""
+    parts = [tuple(part) for part in np.ones((allowed(), 4, n * d // (4 * allowed())), np.uint32)]
+    read(parts[0])
+    call: Contender = ("", lambda _: in_parallel(lambda part: read(parts[part]), len(parts)), lambda: None)
+    return best_times([call], "cpu")[0]
 
 
 def main() -> None:
@@ -211,6 +230,9 @@ def main() -> None:
     for row in pairings(10, radius=1.0):
         if any(row in cells for cells in columns.values()):
             print(f"| {row} | {' | '.join(str(cells.get(row, '')) for cells in columns.values())} |")
+    if options.device == "cpu":
+        reads = (figure(1e3 * one_read(*map(int, size.split("x")))) for size in options.sizes)
+        print(f"| Reading the matrix once, with no arithmetic | {' | '.join(reads)} |")
     ratios = [cell.speed_up for cells in columns.values() for cell in cells.values()]
     mean = statistics.geometric_mean(ratios)
     print(f"\nThe geometric mean of the {len(ratios)} speed-ups is **{mean:.1f}x**.")
