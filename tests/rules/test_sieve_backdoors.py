@@ -9,13 +9,15 @@ import torch
 from safetensors.numpy import load, save
 
 from hedgerow import rules
+from hedgerow.attacks.backdoors.constraints import within_norm
 from hedgerow.attacks.backdoors.decoys import with_decoys
 from hedgerow.common.errors import SettingError
 from hedgerow.rules import Context
 from hedgerow.rules.sieve.backdoors import Inspection, Suspects, suspects
-from hedgerow.rules.sieve.backdoors.covariance import Covariance
+from hedgerow.rules.sieve.backdoors.classes import hold_new_class
+from hedgerow.rules.sieve.backdoors.covariance import Covariance, in_own_span
 from hedgerow.rules.sieve.backdoors.layer import Layer, dense_layers
-from hedgerow.rules.sieve.backdoors.scores import normalised, trigger_scores
+from hedgerow.rules.sieve.backdoors.scores import normalise, trigger_scores
 from hedgerow.rules.sieve.backdoors.suspects import Suspect
 from hedgerow.rules.updates import Updates
 
@@ -187,6 +189,13 @@ def test_both_forms_of_the_covariance_invert_it(rows):
     )
 
 
+def test_rows_keep_their_products_in_their_own_span():
+    rows = np.random.default_rng(0).normal(size=(3, 4, 50)).astype(np.float32)
+    rows[0, 1], rows[2] = 0, rows[1]
+    given, fewer = rows.reshape(12, 50), in_own_span(rows).reshape(12, 7)
+    np.testing.assert_allclose(fewer @ fewer.T, given @ given.T, atol=1e-3)
+
+
 def test_evidence_outlasts_the_attack_and_then_fades():
     federation, rule = Federation(), Alone()
     federation.play(rule, 2)
@@ -231,17 +240,26 @@ def test_a_category_that_one_site_has_is_no_trigger_unless_its_labels_are_wrong(
     assert not inspect(federation.updates(attack=False)).evidence.any()
 
 
-@pytest.mark.parametrize("split", ["two classes each", "a class that two hold"])
-def test_honest_sites_that_differ_are_not_kept_out(split):
+@pytest.mark.parametrize(
+    "rare", [None, 0, 2, 9], ids=lambda rare: "two classes each" if rare is None else rare
+)
+def test_sites_with_classes_that_others_lack_are_not_kept_out(rare):
     federation, rule, (x, y) = Federation(attackers=0, warm_up=0), Alone(), digits()
     turn = np.arange(len(y))
-    owners = {
-        "two classes each": (y + turn % 2) % 10,
-        "a class that two hold": np.where(y == 9, turn % 2, turn % 10),
-    }
-    owner = owners[split]
+    owner = (y + turn % 2) % 10 if rare is None else np.where(y == rare, turn % 2, turn % 10)
     federation.data = [(x[owner == node], y[owner == node]) for node in range(10)]
     assert not any(federation.play(rule, 1).reasons for _ in range(20))
+
+
+def test_the_last_layer_shows_who_holds_a_class_that_others_lack():
+    federation = Federation(attackers=0)
+    federation.data[:8] = [(x[y != 3], y[y != 3]) for x, y in federation.data[:8]]
+    federation.model -= federation.update(*federation.data[0], 30)
+    updates, layers = Updates.of(federation.updates(), range(10)), dense_layers(SHAPES)
+    rows, others = np.arange(6, 10), np.arange(6)
+    assert hold_new_class(updates, layers, rows, others).tolist() == [False, False, True, True]
+    assert not hold_new_class(updates, layers, rows, np.append(others, 9)).any()
+    assert not hold_new_class(updates, layers[:1], rows, others).any()
 
 
 def test_shapes_that_do_not_fit_are_refused():
@@ -249,13 +267,13 @@ def test_shapes_that_do_not_fit_are_refused():
         rules.Sieve()(np.eye(20), context=Context(shapes=SHAPES))
 
 
-def score_of_last(scales, biases=(0,) * 12):
+def score_of_last(scales, biases=(0,) * 12, average=0):
     """Among 20 sketches of random rows whose inputs are common, usual or rare, each times its `scales`."""
     rows = np.random.default_rng(0).normal(size=(20, 12, 30)) * np.repeat([10, 1, 0.3], 10) * scales
-    sketches, _ = normalised(rows.astype(np.float32))
-    return trigger_scores(sketches, np.tile(biases, (20, 1)), np.ones(20), np.arange(12), np.ones(20, bool))[
-        -1
-    ]
+    rows[:, 0, 0] += average
+    normalise(sketches := rows.astype(np.float32))
+    biases, voters = np.tile(biases, (20, 1)), np.ones(20, bool)
+    return trigger_scores(sketches, biases, np.ones(20), np.arange(12), voters, lambda rows, _: rows < 0)[-1]
 
 
 @pytest.mark.parametrize(
@@ -300,12 +318,27 @@ def test_a_new_pattern_counts_for_less_where_nodes_differ_widely():
     assert score_of_last(varied) < 0.7 * score_of_last(alike)
 
 
-def test_a_new_pattern_counts_for_less_where_nodes_move_different_outputs():
+def test_a_pattern_like_a_sample_counts_for_less_where_nodes_move_different_outputs():
     alike = np.full((20, 12, 30), 0.2)
     alike[:, 0] = 1
-    alike[-1, 0, 20:] = 10
+    alike[..., :3] *= 2
+    alike[-1, 0, 1:3], alike[-1, 0, 20:] = 4, 15
     skewed = np.stack([np.roll(rows, node + 5, 0) for node, rows in enumerate(alike)])
     assert score_of_last(skewed) < suspects.THRESHOLD < score_of_last(alike)
+
+
+def test_a_trigger_shows_beside_the_average_input_as_in_a_single_gradient():
+    scales = np.ones((20, 12, 30))
+    scales[-1, 0, 20:] = 20
+    assert score_of_last(scales, average=300) > suspects.THRESHOLD
+
+
+def test_a_weak_pattern_counts_for_more_if_another_node_shares_it():
+    federation = Federation()
+    rows, honest = federation.updates(value=0.15), federation.updates(attack=False)
+    shared = inspect(rows).scores[9]
+    rows[8] = honest[8]
+    assert shared > 2 * inspect(rows).scores[9]
 
 
 def test_known_attackers_do_not_settle_what_is_ordinary_in_a_sample():
@@ -315,11 +348,12 @@ def test_known_attackers_do_not_settle_what_is_ordinary_in_a_sample():
 
 
 def test_decoys_get_a_backdoor_through():
-    federation, rule = Federation(), Alone()
-    for _ in range(25):
+    federation, rule = Federation(attackers=4), Alone()
+    for _ in range(50):
         rows, honest = federation.updates(), federation.updates(attack=False)
         for node in federation.attackers:
-            rows[node] = with_decoys(rows[node], honest[node], SHAPES, 16, federation.random)
+            sent = with_decoys(rows[node], honest[node], SHAPES, 8, federation.random)
+            rows[node] = within_norm(honest[node], 1.0)(sent)
         federation.model -= rule(rows, context=federation.context()).update
     assert federation.success() > 0.5
 

@@ -53,12 +53,21 @@ class Covariance:
         return len(self.basis) < self.basis.shape[1]
 
 
-def uncommon(rows: Array, sketches: Array) -> Array:
-    """`rows` without their part in the leading input directions of (n, rows, inputs) `sketches`."""
+def in_own_span(sketches: Array) -> Array:
+    """The same (n, rows, inputs) `sketches` in an orthonormal basis of their rows, if that is the smaller."""
+    rows = sketches.reshape(-1, sketches.shape[-1])
+    if len(rows) >= rows.shape[1]:
+        return sketches
+    with serial_lapack() as lapack:
+        root, order, rank, _ = lapack.spstrf((rows @ rows.T).T, lower=True, overwrite_a=True)
+    return np.tril(root[:, :rank])[order.argsort()].reshape(*sketches.shape[:2], rank)
+
+
+def leading_directions(sketches: Array) -> Array:
+    """The common input directions of (n, rows, inputs) `sketches`, as columns. The strongest is the last."""
     seen = sketches.reshape(-1, sketches.shape[-1])
     count = min(len(seen.T) // LEADING[0], LEADING[1], len(seen) // 3) or 1
-    if len(seen) < len(seen.T):
-        leading = np.linalg.qr(seen.T @ np.linalg.eigh(seen @ seen.T)[1][:, -count:])[0]
-    else:
-        leading = np.linalg.eigh(seen.T @ seen)[1][:, -count:]
-    return rows - rows @ leading @ leading.T
+    if len(seen) >= len(seen.T):
+        return np.linalg.eigh(seen.T @ seen)[1][:, -count:]
+    strongest_first = np.linalg.eigh(seen @ seen.T)[1][:, : -count - 1 : -1]
+    return np.linalg.qr(seen.T @ strongest_first)[0][:, ::-1]

@@ -1,6 +1,8 @@
 """One round of the backdoor test: score the updates, add to the evidence, and take back what was put in."""
 
 from dataclasses import dataclass
+from functools import partial
+from math import sqrt
 from typing import Self
 
 import numpy as np
@@ -11,9 +13,10 @@ from hedgerow.rules.algebra import median
 from hedgerow.rules.base import Context
 from hedgerow.rules.kernels import Floats, Mask, Native
 from hedgerow.rules.kernels.threads import serial_blas
-from hedgerow.rules.sieve.backdoors.covariance import uncommon
+from hedgerow.rules.sieve.backdoors.classes import hold_new_class
+from hedgerow.rules.sieve.backdoors.covariance import leading_directions
 from hedgerow.rules.sieve.backdoors.layer import Layer, dense_layers
-from hedgerow.rules.sieve.backdoors.scores import normalised, reference_rows, trigger_scores
+from hedgerow.rules.sieve.backdoors.scores import normalise, reference_rows, trigger_scores
 from hedgerow.rules.sieve.backdoors.suspects import (
     LIMIT,
     WATCH,
@@ -26,10 +29,10 @@ from hedgerow.rules.updates import Outcome, Updates
 
 CANDIDATES = 20
 """The most nodes that the reference is chosen from. In a larger round they are drawn in secret."""
-ROWS = 12, 32
+ROWS = 8, 64
 """The fewest and the most rows in a sketch."""
-ALL_ROWS = 320
-"""Within those bounds, a round's sketches have two rows for each input between them, up to this many."""
+WORK = 1e8
+"""Within those bounds it has as many as can be whitened in about this many multiplications."""
 SMALL = 1 / 3
 """Below this share of the median claim, a score falls as the claim does: few samples differ by chance."""
 REASON = "its updates tie one output to an input pattern that other nodes' data lacks, as a backdoor does"
@@ -69,15 +72,16 @@ class Inspection:
         liable = np.array([node != context.own and node not in context.trusted for node in updates.ids])
         before = np.array([suspects[name].evidence for name in names]) * liable
         voters = voters & (before < LIMIT)
-        for layer in dense_layers(context.shapes or ()) if updates.n > 2 else ():
-            rows = int(np.clip(min(2 * layer.inputs, ALL_ROWS) / updates.n, *ROWS))
-            sketches, biases = layer.sketches(updates, rows, random)
-            sketches, norms = normalised(sketches)
+        for layer in (layers := dense_layers(context.shapes or ()) if updates.n > 2 else []):
+            rows = sqrt(WORK / (layer.inputs * updates.n * min(updates.n, CANDIDATES)))
+            sketches, biases = layer.sketches(updates, round(np.clip(min(rows, layer.inputs), *ROWS)), random)
+            norms = normalise(sketches)
             if (moved := voters & (norms > 0)).sum() < 2:
                 continue
             reference = reference_rows(sketches, random.permutation(np.flatnonzero(moved))[:CANDIDATES])
+            relative = lengths / (median(lengths[moved]) or 1)
             scores = trigger_scores(
-                sketches, biases, lengths / (median(lengths[moved]) or 1), reference, moved
+                sketches, biases, relative, reference, moved, partial(hold_new_class, updates, layers)
             )
             scores *= (liable & (norms > 0)) * np.minimum(claims / (SMALL * median(claims[moved]) or 1), 1)
             return cls(
@@ -136,7 +140,8 @@ class Inspection:
             return aggregate
         undoing = np.zeros(self.updates.d, np.float32)
         with serial_blas():
-            self.layer.of(undoing)[:] = uncommon(np.sum(owed, 0), self.reference)
+            total, common = np.sum(owed, 0), leading_directions(self.reference)
+            self.layer.of(undoing)[:] = total - total @ common @ common.T
         return aggregate - self.updates.vector(undoing)
 
     def _account(self, row: int) -> Array | None:

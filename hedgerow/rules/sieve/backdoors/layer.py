@@ -9,6 +9,7 @@ import numpy as np
 
 from hedgerow.layout import Array, Shape
 from hedgerow.rules.kernels import Native, host
+from hedgerow.rules.sieve.backdoors.batches import in_batches
 from hedgerow.rules.updates import Updates
 
 NARROWEST = 4
@@ -90,10 +91,16 @@ def _bias_sides(shapes: Sequence[Shape], place: int, bias: int) -> list[int]:
 def _summed(updates: Updates, layers: Native, signs: Native, rows: int) -> Array:
     """(n, outputs, inputs) `layers` as (n, rows, inputs), in one pass. An overflow gives zero."""
     each, left = divmod(len(signs), rows)
-    groups = layers[:, left:].reshape(len(layers), rows, each, -1)
-    with np.errstate(all="ignore"):
+
+    @np.errstate(all="ignore")
+    def summed(layers: Native) -> Array:
+        groups = layers[:, left:].reshape(len(layers), rows, each, -1)
         sums = (signs[left:].reshape(rows, 1, each) @ groups)[:, :, 0]
         sums[:, :left] += signs[:left, None] * layers[:, :left]
         sums = host(sums).astype(np.float32, copy=False)
         sums[~np.isfinite(np.einsum("ijk,ijk->i", sums, sums))] = 0
+        return sums
+
+    sums = in_batches(summed, layers)
+    with np.errstate(all="ignore"):
         return sums if updates.mix is None else np.tensordot(updates.mix.astype(np.float32), sums, 1)

@@ -5,12 +5,15 @@ sample, along an input direction in which other nodes' data barely varies. Once 
 is a singular value far above both the other nodes' largest and the node's own others.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hedgerow.layout import Array
 from hedgerow.rules.algebra import cosines, median
 from hedgerow.rules.kernels import Floats, Indices, Mask
-from hedgerow.rules.sieve.backdoors.covariance import Covariance, uncommon
+from hedgerow.rules.sieve.backdoors.batches import in_batches
+from hedgerow.rules.sieve.backdoors.covariance import Covariance, in_own_span, leading_directions
 
 RIDGE = 2e-5
 """The variance of a direction that the reference nodes never use, as a share of their total."""
@@ -22,18 +25,20 @@ NOVEL = 2.5
 """An update of less novelty is looked at no further."""
 WEAKEST = 1 / 3
 """An update's fourth component counts as at least this share of the median one. A tiny site has none."""
-CONTRAST = 0.7
+CONTRAST = 0.65
 """A pattern counts in full if this share of it lies outside the reference's leading directions."""
-SHARED = 0.36
-"""Novelty grows as the share of a pattern that no other node's explains falls below this."""
+SHARED = 0.7
+"""Novelty grows as the share of a component that no other node's explains falls below this."""
+CROWDED = 1.5
+"""Sharing counts for less in an update whose fourth component is above this many times the median one."""
 ONE_INPUT = 0.65
 """A pattern is taken for a site's own category if one input makes up this share of it."""
 LIKE_BIAS = 0.995
 """It is taken for an offset in all of a site's samples if its update has this cosine with the bias's."""
 EXCUSED = 2.0
 """The most novelty that a pattern with such an honest cause has."""
-SKEW = 3.0
-"""Past this label skew, which is about that of Dirichlet 0.1, scores are lowered."""
+SKEW = 2.0
+"""Past this label skew, which is about that of Dirichlet 0.5, a lack of contrast counts for ever more."""
 LARGEST_FACTOR = 4.0
 """The most that sharing a pattern multiplies a score by, and the most that an update's length does."""
 
@@ -44,32 +49,41 @@ def reference_rows(sketches: Array, candidates: Indices) -> Indices:
     Attackers who share a trigger would vouch for one another. So each is first compared with a covariance
     that lacks the most unusual third of every candidate's directions.
     """
-    sketches = sketches[candidates]
+    sketches = in_own_span(sketches[candidates])
     energies, vectors = np.linalg.eigh(Covariance.of(sketches, COARSE_RIDGES[0]).whitened_grams(sketches))
     rank = int(median((energies > 1e-5 * energies[:, -1:]).sum(1)))  # A narrow table leaves rows to spare.
-    ordinary, _ = normalised(vectors[:, :, : -max(rank // 3, 1)].swapaxes(1, 2) @ sketches)
-    largest = np.linalg.eigvalsh(Covariance.of(ordinary, COARSE_RIDGES[1]).whitened_grams(sketches))[:, -1]
-    return candidates[largest.argsort(kind="stable")[: max(round(REFERENCE * len(candidates)), 2)]]
+    normalise(ordinary := vectors[:, :, : -max(rank // 3, 1)].swapaxes(1, 2) @ sketches)
+    energies = np.linalg.eigvalsh(Covariance.of(ordinary, COARSE_RIDGES[1]).whitened_grams(sketches))
+    # An update of few directions has little energy of any kind, and would pass for the most ordinary.
+    novelty = energies[:, -1] / np.sqrt(energies[:, -4].clip(1e-12, max(median(energies[:, -4]), 1e-12)))
+    return candidates[novelty.argsort(kind="stable")[: max(round(REFERENCE * len(candidates)), 2)]]
 
 
 def trigger_scores(
-    sketches: Array, biases: Array, lengths: Floats, reference: Indices, voters: Mask
+    sketches: Array,
+    biases: Array,
+    lengths: Floats,
+    reference: Indices,
+    voters: Mask,
+    hold_new_class: Callable[[Indices, Indices], Mask],
 ) -> Floats:
     """About 1 for an ordinary update, and 10 to 1,000 for most that learn a trigger.
 
     An update's novelty is the energy of its strongest whitened component, measured against the median of
     the `voters` and against its own fourth. That component's inputs are the update's pattern. Mislabelled
     samples make an update long, so its length multiplies the novelty. The product is lowered where the
-    voters' energies vary, and where labels are so skewed that a class may be new.
+    voters' energies vary.
 
     Args:
         sketches: Of norm 1, with at least four rows each.
         biases: The same sums of the layer's bias.
         lengths: Each update's length over what is usual for it.
+        hold_new_class: Which of some rows have a class that some others all lack.
     """
     for is_last in False, True:
         covariance = Covariance.of(sketches[reference], RIDGE)
-        energies, vectors = _components(sketches, covariance, reference)
+        grams = in_batches(covariance.whitened_grams, sketches)
+        energies = _energies(grams, reference)
         first, fourth = (each / median(each[voters]) for each in energies[:, [-1, -4]].T)
         novelty = first / np.sqrt(np.maximum(fourth, WEAKEST))
         # One attacker in the reference would hide all the others.
@@ -78,29 +92,35 @@ def trigger_scores(
             break
         reference = ordinary
     if len(novel := np.flatnonzero(novelty > NOVEL)):
-        patterns = normalised(vectors[novel, None, :, -1] @ sketches[novel])[0][:, 0]
+        outputs, some = np.linalg.eigh(grams[novel])[1][:, :, -1], np.flatnonzero(voters)[:64]
+        normalise(patterns := (outputs[:, None] @ sketches[novel])[:, 0])
         filters = covariance.unseen(patterns)
-        found = novelty[novel] * _contrast(patterns, sketches[reference])
-        found *= _factor(_sharing(patterns, filters), found)
-        most = np.where(_innocent(sketches[novel], biases[novel], patterns, filters), EXCUSED, np.inf)
+        strictness = 2 * max(_label_skew(np.linalg.eigh(grams[some])[1], energies[some]) / SKEW, 1)
+        found = novelty[novel] * _contrast(patterns, sketches[reference]) ** strictness
+        # Sites that see another kind of data share patterns too, but have many.
+        found *= _factor(_sharing(outputs, patterns, filters), found) ** np.minimum(
+            CROWDED / fourth[novel], 1
+        )
+        innocent = _innocent(sketches[novel], biases[novel], patterns, filters)
+        most = np.where(innocent | hold_new_class(novel, reference), EXCUSED, np.inf)
         novelty[novel] = np.minimum(found, most) * _factor(lengths[novel], found)
-    spread, some = np.exp(median(np.abs(np.log(first[voters])))), np.flatnonzero(voters)[:64]
-    return novelty / spread / max(_label_skew(vectors[some], energies[some]) / SKEW, 1) ** 4
+    return novelty / np.exp(median(np.abs(np.log(first[voters]))))
 
 
-def normalised(sketches: Array) -> tuple[Array, Floats]:
-    """Each sketch over its norm, and the norms. One of zeros stays so."""
-    norms = np.sqrt(np.einsum("ijk,ijk->i", sketches, sketches))
-    return sketches / np.where(norms > 0, norms, 1)[:, None, None], norms.astype(float)
+def normalise(arrays: Array) -> Floats:
+    """Divide each of the `arrays` by its norm, in place, and return the norms. One of zeros stays so."""
+    flat = arrays.reshape(len(arrays), -1)
+    norms = np.sqrt(np.vecdot(flat, flat))
+    np.divide(arrays.T, np.where(norms > 0, norms, 1), out=arrays.T)
+    return norms.astype(float)
 
 
-def _components(sketches: Array, covariance: Covariance, reference: Indices) -> tuple[Floats, Array]:
-    """The energies of each sketch's whitened components in rising order, and their outputs."""
-    energies, vectors = np.linalg.eigh(covariance.whitened_grams(sketches))
-    energies = np.maximum(energies.astype(float), 1e-12)
+def _energies(grams: Array, reference: Indices) -> Floats:
+    """The energies of each sketch's whitened components, in rising order."""
+    energies = np.maximum(np.linalg.eigvalsh(grams).astype(float), 1e-12)
     # The Sherman-Morrison formula takes a reference node's own rows back out of the covariance.
     energies[reference] *= (1 - 1 / len(reference)) / np.maximum(1 - energies[reference], 1e-3)
-    return energies, vectors
+    return energies
 
 
 def _factor(wanted: Floats, novelty: Floats) -> Floats:
@@ -109,17 +129,18 @@ def _factor(wanted: Floats, novelty: Floats) -> Floats:
 
 
 def _contrast(patterns: Array, reference: Array) -> Floats:
-    """1 for a pattern that is a difference between samples, and near 0 for one that is like a whole sample.
+    """1 for a pattern that is new apart from the average input, and less for one that is like a sample.
 
-    A trigger is learnt from samples that differ in nothing else, so what they share with all data cancels.
-    A rare class, or a view that is dimmed or turned, is new as well, but is mostly made of ordinary inputs.
+    A trigger is stamped on samples of all kinds, which add up to that average or cancel. A rare class, or a
+    view that is dimmed or turned, is new as well, but is mostly made of the ways in which all data varies.
     """
-    return np.minimum((uncommon(patterns, reference) ** 2).sum(1) / CONTRAST, 1) ** 2
+    common = (patterns @ leading_directions(reference)).astype(float) ** 2
+    return np.clip((1 - common.sum(1)) / np.maximum(1 - common[:, -1], 1e-4) / CONTRAST, 0, 1)
 
 
-def _sharing(patterns: Array, filters: Array) -> Floats:
-    """How closely another of the `patterns` matches each, once they are whitened. Chance does not."""
-    explained = cosines((patterns @ filters.T).astype(float)) ** 2
+def _sharing(outputs: Array, patterns: Array, filters: Array) -> Floats:
+    """How closely another component matches each, in its outputs and its whitened inputs. Chance does not."""
+    explained = (cosines((patterns @ filters.T).astype(float)) * (outputs @ outputs.T)) ** 2
     np.fill_diagonal(explained, 0)
     return SHARED / np.maximum(1 - explained.max(1), 1e-9)
 
