@@ -2,35 +2,29 @@
 
     python benchmarks/backdoors.py --data ~/data --out runs/backdoors.jsonl [TABLE]...
 
-Each finished run is a line of --out, so the script goes on where it stopped; --rules with none plays
-nothing. Runs are
-played one at a time, as `hedgerow run` plays them. The subsets that they train on are written beside --out.
-CIFAR-10 is read from `cifar10-jpeg/train/CLASS/*.jpg` under --data.
+Runs are played as `hedgerow run` plays them. Each finished run is a line of --out, so the script goes on
+where it stopped; --print plays nothing. CIFAR-10 is read from `cifar10-jpeg/train/CLASS/*.jpg` under --data.
 """
 
-import argparse
-import json
 import runpy
-import time
-import timeit
 from contextlib import redirect_stdout
-from functools import partial
+from functools import cache
 from itertools import product
-from math import prod
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
+from federations import HOSPITALS
 from PIL import Image
-from sieve_tables import HonestAlone, scores_of
+from resumable import main
+from sieve_tables import HonestAlone, percent, scores_of
 
 from hedgerow import rules
-from hedgerow.record.detection import with_apart_scores
 from hedgerow.scenario.files import build
 
-HOSPITALS = Path(__file__).parent.parent / "examples" / "hospitals"
-SEED = 11
-"""The defence was designed on the seeds 0 to 3."""
+SEED = 20
+"""The first of a task's seeds. The defence was designed on those up to 11."""
 TRAIN, TEST = 12_000, 2_000
 ROUNDS, LATE = 20, 11
 
@@ -55,6 +49,7 @@ MODES = {
     "10 of 40 sampled": {"rounds": 40, "federation.nodes": 40, "federation.sample": 10},
     "10 peers": {"federation.nodes": 10, "federation.mode": "decentralized"},
     "5 nodes": {"federation.nodes": 5},
+    "2 bits": {"network.bits": 2},
     "3 nodes": {"federation.nodes": 3},
     "1,000 rounds": {
         "rounds": 1000,
@@ -101,6 +96,7 @@ class Cell(NamedTuple):
     start: int = 1
     attack: str | None = "corner square"
     mode: str = "weights"
+    seed: int = SEED
 
 
 class Control(HonestAlone):
@@ -127,127 +123,105 @@ def images(folder):
     return x.transpose(0, 3, 1, 2), np.arange(len(x)) % 10
 
 
-def data_section(name, root, cache):
-    """The scenario's [data] for a subset, which is written to `cache` on first use."""
+@cache
+def scratch():
+    return TemporaryDirectory()
+
+
+@cache
+def data_section(root, name):
+    """The scenario's [data] for a subset, which lasts as long as this process."""
+    folder = Path(scratch().name)
     if name == "patients":
-        if not (path := cache / "test.csv").exists():
-            with redirect_stdout(None):
-                runpy.run_path(HOSPITALS / "make_data.py")["main"](cache)
-        return {"name": str(cache / "site-0.csv"), "test": str(path), "label": "readmitted"}
-    if not (path := cache / f"{name}.npz").exists():
-        x, y = images(root / name)
-        train, test = slice(TRAIN), slice(TRAIN, TRAIN + TEST)
-        np.savez(path, x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
+        with redirect_stdout(None):
+            runpy.run_path(HOSPITALS)["main"](folder)
+        return {"name": str(folder / "site-0.csv"), "test": str(folder / "test.csv"), "label": "readmitted"}
+    (x, y), train, test = images(root / name), slice(TRAIN), slice(TRAIN, TRAIN + TEST)
+    np.savez(
+        path := folder / f"{name}.npz", x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test]
+    )
     return {"name": str(path)}
 
 
-def scenario(cell, rule, seed, root, cache):
+def scenario(root, cell, rule):
     name, pool, model = TASKS[cell.task]
-    data = data_section(name, root, cache) | SPLITS[cell.split] | ({"pool": pool} if pool > 1 else {})
+    data = data_section(root, name) | SPLITS[cell.split] | ({"pool": pool} if pool > 1 else {})
     changes = {"rounds": ROUNDS, "federation.nodes": 20, "data": data, "model": model}
     changes |= {"training": {"local-epochs": 1, "batch-size": 32}} | MODES[cell.mode]
-    changes |= {"seed": seed, "evaluation.every": 10**6, "rollback-megabytes": 0}
+    changes |= {"seed": cell.seed, "evaluation.every": 10**6, "rollback-megabytes": 0}
+    defence = {"rule": rule}
     if cell.attack:
         attack = ATTACKS[cell.attack] | {"nodes": cell.attackers, "rounds": f"{cell.start}-"}
-        changes["attack"] = [attack]
-        if rule == CONTROL:
-            left_out = list(build({}, cache, changes).attackers)
-            changes["attack"] = [attack | {"control": True}]
-            return build(
-                {}, cache, changes | {"defence": {"rule": rule, "left-out": left_out, "start": cell.start}}
-            )
-    return build({}, cache, changes | {"defence.rule": rule})
+        changes["attack"] = [attack | {"control": rule == CONTROL}]
+    if rule == CONTROL:
+        defence |= {"left-out": list(build({}, root, changes).attackers), "start": cell.start}
+    return build({}, root, changes | {"defence": defence})
 
 
-class Results:
-    def __init__(self, path, root, seed, play):
-        self.path, self.root, self.seed, self.play = path, root, seed, play
-        lines = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
-        self.known = {tuple(line["run"]): line for line in lines}
-
-    def __call__(self, cell, rule):
-        """One run's scores, which are empty if it is missing and may not be played."""
-        if rule == CONTROL and cell.attack in SAME_TRIGGER:
-            cell = cell._replace(attack="corner square")
-        run = *cell, rule, self.seed
-        if run not in self.known and rule in self.play:
-            started = time.process_time()
-            scores = scores_of(scenario(cell, rule, self.seed, self.root, self.path.parent))
-            self.known[run] = {"run": run, **scores, "seconds": round(time.process_time() - started, 1)}
-            with self.path.open("a") as file:
-                print(json.dumps(self.known[run]), file=file)
-        return self.known.get(run, {})
+def play(data, rule, *cell):
+    return scores_of(scenario(data, Cell(*cell), rule))
 
 
-def percent(run, key):
-    return f"{100 * run[key]:.1f}" if key in run else ""
-
-
-def pair(run):
+def pair(runs, rule, cell):
     """Accuracy and backdoor success. So few patients are readmitted that the AUC stands in for accuracy."""
-    if not run:
-        return ""
-    score = "auc" if run["run"][0] == "Patients" else "accuracy"
-    return f"{percent(run, score)} / {percent(run, 'backdoor-success')}"
+    if rule == CONTROL and cell.attack in SAME_TRIGGER:
+        cell = cell._replace(attack="corner square")
+    run, score = runs(rule, *cell), "auc" if cell.task == "Patients" else "accuracy"
+    return f"{percent(run, score)} / {percent(run, 'backdoor-success')}" if run else ""
 
 
-def kept_out(run, whose="honest"):
-    return percent(with_apart_scores(run), f"{whose}-kept-out")
+def beside_control(runs, cell):
+    own = runs("sieve", *cell)
+    kept_out = (percent(own, f"{whose}-kept-out") for whose in ("poison", "honest"))
+    return [pair(runs, CONTROL, cell), pair(runs, "sieve", cell), *kept_out, pair(runs, "fedavg", cell)]
 
 
-def grid(results):
-    """Half of the combinations of split, share and start for each task, and the other half for the next."""
-    yield ["Task", "Split", "Attackers", "From round", CONTROL, "sieve", "Honest kept out", "fedavg", *RIVALS]
-    cells = [Cell("", *each) for each in product(("Dirichlet 0.5", "IID"), (0.2, 0.1), (1, LATE))]
-    halves = [cells[i] for i in (0, 3, 5, 6)], [cells[i] for i in (1, 2, 4, 7)]
-    for task, chosen, compared in (
-        ("MNIST, dense", halves[0], 4),
-        ("Fashion, dense", halves[1], 4),
-        ("MNIST, cnn", halves[1], 1),
-        ("Fashion, cnn", halves[0], 1),
-        ("Patients", halves[0], 4),
-        ("CIFAR-10, cnn", cells[:1], 1),
-        ("MNIST 28 x 28, mlp", cells[:1], 0),
-    ):
-        for place, cell in enumerate(chosen):
-            cell = cell._replace(task=task, attack="three columns" if task == "Patients" else cell.attack)
-            others = [pair(results(cell, rule)) if place < compared else "" for rule in ("fedavg", *RIVALS)]
-            control, own = results(cell, CONTROL), results(cell, "sieve")
-            facts = task, cell.split, f"{cell.attackers:.0%}", str(cell.start)
-            yield [*facts, pair(control), pair(own), kept_out(own), *others]
+def grid_row(runs, *cell):
+    cell = Cell(*cell)
+    facts = cell.task, cell.split, f"{cell.attackers:.0%}", str(cell.start)
+    return [*facts, *beside_control(runs, cell), *(pair(runs, rule, cell) for rule in RIVALS)]
 
 
-def beside_control(results, cells, title, label):
-    yield [title, "Task", CONTROL, "sieve", "Poison kept out", "Honest kept out", "fedavg"]
-    for cell in cells:
-        control, own = results(cell, CONTROL), results(cell, "sieve")
-        plain = pair(results(cell, "fedavg")) if "dense" in cell.task else ""
-        yield [
-            label(cell),
-            cell.task,
-            pair(control),
-            pair(own),
-            kept_out(own, "poison"),
-            kept_out(own),
-            plain,
-        ]
+def attack_row(runs, *cell):
+    return [(cell := Cell(*cell)).attack, cell.task, *beside_control(runs, cell)]
 
 
-def attacks(results):
-    dense = [Cell("Fashion, dense", attack=name) for name in list(ATTACKS)[1:-1]]
-    names = "central checkerboard", "faint noise", "decoy-backdoor"
-    cells = dense + [Cell("MNIST, cnn", attack=name) for name in names]
-    return beside_control(results, cells, "Attack", lambda cell: cell.attack)
+def mode_row(runs, *cell):
+    return [(cell := Cell(*cell)).mode, cell.task, *beside_control(runs, cell)]
 
 
-def modes(results):
-    cells = [Cell("MNIST, dense", mode=mode) for mode in list(MODES)[1:5]]
-    cells += [Cell("MNIST, cnn", mode=mode) for mode in list(MODES)[1:4]]
-    return beside_control(results, cells, "Federation", lambda cell: cell.mode)
+def peace_row(runs, *cell):
+    cell = Cell(*cell)
+    return [cell.task, cell.split, cell.mode, percent(runs("sieve", *cell), "honest-kept-out")]
 
 
-def peace(results):
-    yield ["Task", "Split", "Federation", "Honest kept out"]
+def grid(task, places, attack="corner square"):
+    """Some of the eight combinations of split, share and start, each on a seed of its own."""
+    every = list(product(("Dirichlet 0.5", "IID"), (0.2, 0.1), (1, LATE)))
+    return [Cell(task, *every[place], attack, seed=SEED + place) for place in places]
+
+
+HALVES = (0, 3, 5, 6), (1, 2, 4, 7)
+GRID = [
+    *grid("MNIST, dense", HALVES[0]),
+    *grid("Fashion, dense", HALVES[1]),
+    *grid("MNIST, cnn", HALVES[1]),
+    *grid("Fashion, cnn", HALVES[0]),
+    *grid("CIFAR-10, cnn", HALVES[0]),
+    *grid("Patients", range(8), "three columns"),
+]
+ATTACKED = [
+    *(Cell("Fashion, dense", attack=name) for name in list(ATTACKS)[1:-1]),
+    *(Cell("MNIST, cnn", attack=name) for name in ("central checkerboard", "faint noise", "decoy-backdoor")),
+]
+FEDERATED = [
+    *(Cell("MNIST, dense", mode=mode) for mode in list(MODES)[1:6]),
+    *(Cell("MNIST, cnn", mode=mode) for mode in list(MODES)[1:6]),
+    Cell("Patients", attack="three columns", mode="5 nodes"),
+    Cell("MNIST 28 x 28, mlp"),
+]
+PEACEFUL = [
+    Cell(task, split, attack=None, mode=mode)
     for task, split, mode in (
         ("Fashion, dense", "Dirichlet 0.1", "weights"),
         ("Fashion, dense", "Dirichlet 0.1", "5 nodes"),
@@ -255,50 +229,15 @@ def peace(results):
         ("MNIST, cnn", "Dirichlet 0.5", "5 nodes"),
         ("Patients", "Dirichlet 0.5", "5 nodes"),
         ("Fashion, dense", "Dirichlet 0.5", "1,000 rounds"),
-    ):
-        yield [task, split, mode, kept_out(results(Cell(task, split, attack=None, mode=mode), "sieve"))]
-
-
-def milliseconds(call):
-    """The least CPU time of 20 calls."""
-    return 1e3 * min(timeit.repeat(call, number=1, repeat=20, timer=time.process_time))
-
-
-def cost(results):
-    """The test needs the arrays' shapes, so Sieve is timed with and without them."""
-    yield ["Updates", "One pass (ms)", "Sieve without the test (ms)", "With it (ms)", "Passes added"]
-    for nodes, inputs in ((100, 784), (10, 64)) if "sieve" in results.play else ():
-        shapes = (256, inputs), (256,), (128, 256), (128,), (10, 128), (10,)
-        rows = np.random.default_rng(0).random((nodes, sum(map(prod, shapes))), np.float32)
-        one, without, whole = (
-            milliseconds(partial(rules.make(rule), rows, context=rules.Context(shapes=known)))
-            for rule, known in (("fedavg", None), ("sieve", None), ("sieve", shapes))
-        )
-        yield [
-            f"{nodes} × {rows.shape[1]:,}",
-            *(f"{x:.1f}" for x in (one, without, whole, (whole - without) / one)),
-        ]
-
-
-TABLES = {table.__name__: table for table in (grid, attacks, modes, peace, cost)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=list(TABLES))
-    parser.add_argument("--data", type=Path, default="~/data")
-    parser.add_argument("--out", type=Path, default="backdoors.jsonl")
-    parser.add_argument("--seed", type=int, default=SEED)
-    parser.add_argument(
-        "--rules", nargs="*", default=[CONTROL, "sieve", "fedavg", *RIVALS], help="play only these"
     )
-    arguments = parser.parse_args()
-    (out := arguments.out.resolve()).parent.mkdir(parents=True, exist_ok=True)
-    results = Results(out, arguments.data.expanduser(), arguments.seed, arguments.rules)
-    for name in arguments.tables:
-        head, *rows = TABLES[name](results)
-        print(*(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)), "", sep="\n")
-
+]
+BESIDE = CONTROL, "sieve", "Poison kept out", "Honest kept out", "fedavg"
+TABLES = {
+    "grid": (["Task", "Split", "Attackers", "From round", *BESIDE, *RIVALS], grid_row, GRID),
+    "attacks": (["Attack", "Task", *BESIDE], attack_row, ATTACKED),
+    "modes": (["Federation", "Task", *BESIDE], mode_row, FEDERATED),
+    "peace": (["Task", "Split", "Federation", "Honest kept out"], peace_row, PEACEFUL),
+}
 
 if __name__ == "__main__":
-    main()
+    main(__file__, __doc__, TABLES)
