@@ -149,7 +149,7 @@ def parsed():
     parser.add_argument("--attacks", nargs="*", choices=ATTACKS, default=list(ATTACKS))
     parser.add_argument("--trust", action="store_true", help="vouch for the two slow nodes")
     parser.add_argument("--rounds", type=int, default=50, help="of the synchronous run; the others play 4x")
-    parser.add_argument("--pace", type=float, default=0.3, help="the seconds that a fast device takes")
+    parser.add_argument("--pace", type=float, default=0.2, help="the seconds that a fast device takes")
     parser.add_argument("--simulated", action="store_true", help="on a clock that only the devices move")
     return parser.parse_args()
 

@@ -200,14 +200,11 @@ def speed():
 
 def slow():
     print(f"MNIST, 10 clients, each on a link of 1 Mbit/s and 50 ms each way. Time to {TARGET:.0%}:")
-    theirs = None
-    for name, play in {
-        "start_server": on_flower,
-        "Hedgerow, 2 bits": partial(on_hedgerow, bits=2),
-        "Hedgerow, 1 bit": partial(on_hedgerow, bits=1),
-    }.items():
-        last = (lines := play("mnist", 40, TARGET, **SLOW))[-1]
-        theirs = theirs or last["seconds"]
+    plays = {f"Hedgerow, bits = {bits}": partial(on_hedgerow, bits=bits) for bits in (1, 2)}
+    plays["start_server"] = on_flower
+    runs = {name: play("mnist", 40, TARGET, **SLOW) for name, play in plays.items()}
+    for name, lines in runs.items():
+        last, theirs = lines[-1], runs["start_server"][-1]["seconds"]
         on_link = len(lines) * (8 * each_way(lines, 10).sum() / SLOW["bits_per_second"] + 2 * SLOW["delay"])
         print(
             f"  {name}: {last['accuracy']:.2%} in {len(lines)} rounds and {last['seconds']:.1f} s,"
