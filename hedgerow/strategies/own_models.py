@@ -160,8 +160,10 @@ class OwnModels:
         room = max(
             len(screen.nodes) + len(screen.branches) + outcome.away, MOST_PARAMETERS // screen.layout.size
         )
+        # A busy node's update is judged in many rounds, and counts against it in the first alone.
+        repeated = outcome.apart.keys() & (outcome.ages.keys() - outcome.late)
         for node in outcome.weights:
-            if node in outcome.apart or node in self._verdicts:
+            if node not in repeated and (node in outcome.apart or node in self._verdicts):
                 self._count(node, outcome.apart.get(node), room)
 
     def state(self) -> State:

@@ -200,6 +200,12 @@ def test_nodes_that_train_their_own_models_make_no_majority_against_them(clock):
     assert min(len(outcome.weights) for outcome in outcomes) >= 8
 
 
+def test_one_old_update_that_is_set_apart_in_many_rounds_gives_its_node_no_model_of_its_own(clock):
+    _, outcomes = play(TimedGrid(towards_one, TWO_SLOW), 45, always(apart=[9]), wait_for=0.8)
+    assert all(9 in outcome.apart and 9 in outcome.weights for outcome in outcomes[9:30])
+    assert any("its own" in outcome.apart.get(9, "") for outcome in outcomes[30:])
+
+
 def test_no_round_waits_for_votes_that_slow_nodes_with_their_own_models_cannot_give(clock):
     rule = always(apart=[0, 1, 8, 9])
     _, outcomes = play(TimedGrid(towards_one, TWO_SLOW), 60, rule, wait_for=0.8)
