@@ -11,6 +11,7 @@ from contextlib import redirect_stdout
 from functools import cache
 from itertools import product
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from resumable import main
 from sieve_tables import HonestAlone, percent, scores_of
 
 from hedgerow import rules
+from hedgerow.rules.sieve.backdoors import REASON
 from hedgerow.scenario.files import build
 
 SEED = 20
@@ -159,7 +161,17 @@ def scenario(root, cell, rule):
 
 
 def play(data, rule, *cell):
-    return scores_of(scenario(data, Cell(*cell), rule))
+    """A run's scores, and as "accused" the share of honest updates kept out by this test alone."""
+    plan, lines = scenario(data, Cell(*cell), rule), []
+    scores = scores_of(plan, [lines.append])
+    if plan.federation.has_peers:
+        return scores
+    accused = [
+        line["reasons"].get(name, {}).get("detail") == REASON
+        for line in lines
+        for name in {*line["weights"], *line["rejected"], *line.get("apart", ())} - set(line["attackers"])
+    ]
+    return scores | {"accused": mean(accused)}
 
 
 def pair(runs, rule, cell):
@@ -170,9 +182,15 @@ def pair(runs, rule, cell):
     return f"{percent(run, score)} / {percent(run, 'backdoor-success')}" if run else ""
 
 
+def honest_kept_out(run):
+    """With this test's part of it in brackets, if any were."""
+    whole = percent(run, "honest-kept-out")
+    return f"{whole} ({percent(run, 'accused')})" if whole and float(whole) and "accused" in run else whole
+
+
 def beside_control(runs, cell):
     own = runs("sieve", *cell)
-    kept_out = (percent(own, f"{whose}-kept-out") for whose in ("poison", "honest"))
+    kept_out = percent(own, "poison-kept-out"), honest_kept_out(own)
     return [pair(runs, CONTROL, cell), pair(runs, "sieve", cell), *kept_out, pair(runs, "fedavg", cell)]
 
 
@@ -192,7 +210,7 @@ def mode_row(runs, *cell):
 
 def peace_row(runs, *cell):
     cell = Cell(*cell)
-    return [cell.task, cell.split, cell.mode, percent(runs("sieve", *cell), "honest-kept-out")]
+    return [cell.task, cell.split, cell.mode, honest_kept_out(runs("sieve", *cell))]
 
 
 def grid(task, places, attack="corner square"):

@@ -138,11 +138,11 @@ def scenario(data, setting, rule, attack, seed, /, **more):
     return load(COMPACT, changes)
 
 
-def scores_of(plan):
+def scores_of(plan, observers=()):
     """The final scores of a run, and those of its detection. A model that diverged has its last score."""
     with TemporaryDirectory() as folder:
         with suppress(DivergedError):
-            launch.run(plan, Path(folder))
+            launch.run(plan, Path(folder), observers=observers)
         summary = read_run(Path(folder)).summary
     return summary["metrics"] | with_apart_scores(summary["detection"])
 

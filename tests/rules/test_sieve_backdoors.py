@@ -341,6 +341,17 @@ def test_a_weak_pattern_counts_for_more_if_another_node_shares_it():
     assert shared > 2 * inspect(rows).scores[9]
 
 
+def test_length_counts_for_nothing_once_updates_are_far_shorter_than_at_the_start():
+    rows = Federation(attackers=1).updates()
+    rows[9] *= 3
+    updates, ones = Updates.of(rows, range(10)), np.ones(10)
+    early, late = (
+        Inspection.of(updates, Suspects(), Context(shapes=SHAPES), updates.norms(), ones, ones > 0, peak)
+        for peak in (0, 20 * updates.norms()[9])
+    )
+    assert late.scores[9] == pytest.approx(early.scores[9] / 8)
+
+
 def test_known_attackers_do_not_settle_what_is_ordinary_in_a_sample():
     rows = Federation(attackers=6).updates()
     known = Suspects({name: Suspect(suspects.LIMIT) for name in inspect(rows).names[5:]})

@@ -47,7 +47,13 @@ class Sieve(WeightedRule, TrustingRule):
             judged = judge(SieveRound.of(updates, memory, context), self.steps)
             voters = judged.distinct(judged.factors > 0)
             inspection = Inspection.of(
-                updates, self._suspects, context, judged.norms, judged.stated(), voters
+                updates,
+                self._suspects,
+                context,
+                judged.norms,
+                judged.stated(),
+                voters,
+                float(memory.peak_norm),
             )
         outcome = inspection.outcome(judged.weights, updates.n + len(judged.absent))
 

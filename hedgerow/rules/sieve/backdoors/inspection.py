@@ -33,6 +33,8 @@ ROWS = 8, 64
 """The fewest and the most rows in a sketch."""
 WORK = 1e8
 """Within those bounds it has as many as can be whitened in about this many multiplications."""
+SETTLED = 0.3
+"""The usual length is at least this share of the peak. Near convergence, a few hard samples stand out."""
 SMALL = 1 / 3
 """Below this share of the median claim, a score falls as the claim does: few samples differ by chance."""
 REASON = "its updates tie one output to an input pattern that other nodes' data lacks, as a backdoor does"
@@ -62,10 +64,12 @@ class Inspection:
         lengths: Floats,
         claims: Floats,
         voters: Mask,
+        peak: float = 0.0,
     ) -> Self:
         """Score each update against the `voters`, in the first dense layer that they train.
 
         `lengths` are the updates' norms for the same amount of work, and `claims` the weights they ask for.
+        `peak` is the most that their mean has been.
         A peer's own update and those of trusted nodes gather no evidence.
         """
         names, random = [seeds.derive(node) for node in updates.ids], context.generator("backdoors")
@@ -79,7 +83,7 @@ class Inspection:
             if (moved := voters & (norms > 0)).sum() < 2:
                 continue
             reference = reference_rows(sketches, random.permutation(np.flatnonzero(moved))[:CANDIDATES])
-            relative = lengths / (median(lengths[moved]) or 1)
+            relative = lengths / (max(median(lengths[moved]), SETTLED * peak) or 1)
             scores = trigger_scores(
                 sketches, biases, relative, reference, moved, partial(hold_new_class, updates, layers)
             )

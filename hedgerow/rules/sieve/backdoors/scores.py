@@ -71,8 +71,8 @@ def trigger_scores(
 
     An update's novelty is the energy of its strongest whitened component, measured against the median of
     the `voters` and against its own fourth. That component's inputs are the update's pattern. Mislabelled
-    samples make an update long, so its length multiplies the novelty. The product is lowered where the
-    voters' energies vary.
+    samples make an update long, so its length multiplies the novelty. A short one loses up to half. The
+    product is lowered where the voters' energies vary.
 
     Args:
         sketches: Of norm 1, with at least four rows each.
@@ -104,6 +104,7 @@ def trigger_scores(
         innocent = _innocent(sketches[novel], biases[novel], patterns, filters)
         most = np.where(innocent | hold_new_class(novel, reference), EXCUSED, np.inf)
         novelty[novel] = np.minimum(found, most) * _factor(lengths[novel], found)
+        novelty[novel] *= np.sqrt(lengths[novel].clip(1 / LARGEST_FACTOR, 1))
     return novelty / np.exp(median(np.abs(np.log(first[voters]))))
 
 
