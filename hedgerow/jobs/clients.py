@@ -127,6 +127,7 @@ class ClientFactory:
             test=test,
             regression=scenario.data.regression,
             scoring=self.scoring,
+            harm=scenario.drill.harm if test else None,
         )
 
 

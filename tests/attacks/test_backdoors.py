@@ -150,6 +150,19 @@ def test_the_backdoor_gets_into_fedavg_and_its_control_does_not(options, tmp_pat
     assert not any(line["attackers"] for line in control.rounds)
 
 
+@pytest.mark.parametrize("mode", ["centralized", "decentralized"])
+def test_nodes_that_score_the_model_score_the_backdoor_too(tmp_path, mode):
+    table = TABLE | {"rounds": 12, "evaluation": {"by": "clients", "every": 12}}
+    table["federation"] = {"nodes": 4, "mode": mode}
+
+    def success(control):
+        attack = {"name": "backdoor", "nodes": 1, "control": control}
+        launch.run(Scenario.parse(table | {"attack": [attack]}), folder := tmp_path / str(control))
+        return read_run(folder).summary["backdoor-success"]
+
+    assert success(control=False) > success(control=True) + 0.5
+
+
 def test_the_record_gives_each_backdoors_success_and_the_lifespan(tmp_path):
     attack = {"nodes": 1, "rounds": "4-6", "boost": 2, "passes": 3}
     run = played(

@@ -1,6 +1,7 @@
 """The NumPyClient that trains any torch classifier or regressor."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -30,6 +31,8 @@ from hedgerow.tasks.training.gradients import clip, gradients_of
 from hedgerow.tasks.training.optimizers import LocalOptimizer
 
 Scalars = dict[str, Any]
+Harm = Callable[[Samples, Callable[[Samples], Array], nn.Module], dict[str, float]]
+"""A drill's scores, from the test samples, what gives the model's confusion matrix on any, and the model."""
 
 LONGEST_GRADIENT = 1.0
 """A regression's gradient is clipped to this norm. Unlike cross-entropy's, it grows with the error."""
@@ -39,7 +42,7 @@ class TorchClient(NumPyClient):
     """Trains `model` on `dataset`, any map-style set of (input, class index) pairs.
 
     In a `regression` the pairs are (input, number). It trains on `device`, and is scored on `test`.
-    `scoring` holds a loss or metrics of the user's own.
+    `scoring` holds a loss or metrics of the user's own, and `harm` adds a drill's scores.
 
     A reply depends on the message, the data, `seed` and `node` alone. Nothing carries over from one call
     to the next, so the clients in one process may share one module.
@@ -57,6 +60,7 @@ class TorchClient(NumPyClient):
         test: Any = None,
         regression: bool = False,
         scoring: OwnScoring | None = None,
+        harm: Harm | None = None,
     ) -> None:
         self.device = torch.device(device)
         self.model = start_training(model.to(self.device))
@@ -67,6 +71,7 @@ class TorchClient(NumPyClient):
         self.node = node
         self.regression = regression
         self.scoring = scoring or OwnScoring()
+        self.harm = harm
         self.project: Callable[[list[Array]], list[Array]] | None = None
         """If set, it maps the model's arrays to others after each step: projected gradient descent."""
         if has_lazy_layers(model):
@@ -102,7 +107,10 @@ class TorchClient(NumPyClient):
         with seeded(self.seed, "evaluate", self.node, round_of(config), device=self.device):
             self._state.load(parameters)
             samples = Samples.of(samples, regression=self.regression)
-            scores = evaluate(self.model, samples, self.device, self.scoring).scores
+            scored = partial(evaluate, self.model, device=self.device)
+            scores = scored(samples, own=self.scoring).scores
+            if self.harm:
+                scores |= self.harm(samples, lambda probe: scored(probe).confusion, self.model)
         return scores.pop("loss"), len(samples), scores
 
     def _objective(self) -> tuple[Loss, float]:

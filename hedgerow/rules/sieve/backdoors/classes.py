@@ -22,7 +22,7 @@ def hold_new_class(updates: Updates, layers: Sequence[Layer], rows: Indices, oth
     if last.span.stop + last.outputs < updates.d:
         return np.zeros(len(rows), bool)
     lacked = (_raised(updates, last, others) < LACKS).all(0)
-    return (_raised(updates, last, rows)[:, lacked] > HOLDS).any(1)
+    return (_raised(updates, last, rows) > HOLDS) @ lacked
 
 
 def _raised(updates: Updates, layer: Layer, rows: Indices) -> Floats:
