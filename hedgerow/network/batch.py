@@ -26,8 +26,8 @@ LARGE = 4 * wire.FRAME
 SENDING_BYTES = 16 * wire.FRAME
 """How much may be leaving on fast links at one time. gRPC makes each link its own copies of a frame."""
 
-PACE_SECONDS = 0.04
-"""A link that takes longer than this over a frame gives up its slot, so those under 200 Mbit/s overlap."""
+FRAME_SECONDS, PACE_SECONDS = 0.04, 0.1
+"""A link has the first for each frame, which is 200 Mbit/s. Once it is the second behind, it is slow."""
 
 
 class Batch:
@@ -70,7 +70,7 @@ class Slot:
     """One of `slots`, if given. It bounds memory, and is given up once the link proves to be slow."""
 
     def __init__(self, slots: asyncio.Semaphore | None) -> None:
-        self._slots = slots
+        self._slots, self._behind = slots, 0.0
 
     async def __aenter__(self) -> Self:
         if self._slots:
@@ -81,14 +81,16 @@ class Slot:
         self._release()
 
     async def pace(self, frame: Awaitable[T]) -> T:
-        """Await `frame`, and give up the slot if that takes over `PACE_SECONDS`."""
+        """Await `frame`, and give up the slot if the link proves to be slow, so that slow links overlap."""
         if not self._slots:
             return await frame
-        timer = asyncio.get_running_loop().call_later(PACE_SECONDS, self._release)
+        loop = asyncio.get_running_loop()
+        started, timer = loop.time(), loop.call_later(PACE_SECONDS - self._behind, self._release)
         try:
             return await frame
         finally:
             timer.cancel()
+            self._behind = max(self._behind + loop.time() - started - FRAME_SECONDS, 0.0)
 
     def hand_over(self) -> bool:
         """Whether the slot was still held. If so, it is now the caller who must release it."""
