@@ -153,7 +153,7 @@ def compare(peer, run_peer, nodes, size, rule, rounds, peer_rounds):
 def over_ethernet(nodes=6, rate=1e8):
     """A Raspberry Pi 3's port is slower than the server's, so the nodes' transfers should overlap."""
     link = partial(shaping.link, bits_per_second=rate, delay=0.001)
-    ours = on_our_grid(roles.train, nodes, "11M", "fedavg", 2, through=link)
+    ours = on_our_grid(roles.train, nodes, "11M", "fedavg", 3, through=link)
     alone = 2 * 8 * sum(array.nbytes for array in roles.model("11M")) / rate
     return (
         f"\nOn links of {rate / 1e6:.0f} Mbit/s, a round of {nodes} x 11M takes {ours['seconds']:.1f} s."
@@ -198,5 +198,5 @@ if __name__ == "__main__":
     names = sys.argv[1:] or list(CASES)
     if set(names) - {"ethernet", "crowd"}:
         print(HEADINGS, flush=True)
-    for name in names:
+    for name in sorted(names, key=list(CASES).index):
         print(CASES[name](), flush=True)

@@ -1,10 +1,16 @@
 """The event loop on which all of a process's Grids and Uplinks talk to gRPC."""
 
 import asyncio
+import sys
 from functools import cache
 from threading import Lock, Thread
 
 from hedgerow.common.allocator import reuse_freed_memory
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
 
 _starting = Lock()
 
@@ -18,6 +24,6 @@ def event_loop() -> asyncio.AbstractEventLoop:
 @cache
 def _started() -> asyncio.AbstractEventLoop:
     reuse_freed_memory()
-    loop = asyncio.new_event_loop()
+    loop = new_event_loop()
     Thread(target=loop.run_forever, name="grpc", daemon=True).start()
     return loop

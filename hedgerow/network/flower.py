@@ -1,12 +1,13 @@
 """Every Flower name that is not public. The version of flwr is bounded for the sake of this module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, Metadata, MetricRecord, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode, MessageTypeLegacy, SType
 from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.common.serde_utils import record_value_dict_from_proto
 from flwr.compat.common.recorddict_compat import fitins_to_recorddict, parameters_to_arrayrecord
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from flwr.server import Server as LegacyServer
@@ -111,16 +112,26 @@ def to_bytes(message: Message) -> bytes:
 
 def from_bytes(data: bytes, chunks: Sequence[bytes] = ()) -> Message:
     """The inverse of `to_bytes`, given each array's bytes. It is an `IndexError` if their number is wrong."""
-    proto, records, rest = ProtoMessage.FromString(data), {}, iter(chunks)
+    proto, rest = ProtoMessage.FromString(data), iter(chunks)
     if sum(len(item.array_record.items) for item in proto.content.items) != len(chunks):
         raise IndexError
-    for item in proto.content.items:
-        if item.HasField("array_record"):
-            found = ((entry.key, entry.value) for entry in item.array_record.items)
-            arrays = {name: array(a.dtype, tuple(a.shape), next(rest), a.stype) for name, a in found}
-            records[item.key] = filled(ArrayRecord(), arrays)
-            item.array_record.ClearField("items")  # Flower's own decoder is many times slower
+    records = {item.key: _record_in(item, rest) for item in proto.content.items}
+    if records:
+        proto.content.ClearField("items")
     message = message_from_proto(proto)
     if records:
         filled(message.content, records)
     return message
+
+
+def _record_in(item: Any, chunks: Iterator[bytes]) -> ArrayRecord | ConfigRecord | MetricRecord:
+    """The protobuf's schema fixes each value's type, which Flower's own decoder would slowly check again."""
+    kind = item.WhichOneof("value")
+    values: dict[str, Any] = {}
+    if kind == "array_record":
+        for entry in item.array_record.items:
+            each = entry.value
+            values[entry.key] = array(each.dtype, tuple(each.shape), next(chunks), each.stype)
+        return filled(ArrayRecord(), values)
+    values = record_value_dict_from_proto({entry.key: entry.value for entry in getattr(item, kind).items})
+    return filled(MetricRecord() if kind == "metric_record" else ConfigRecord(), values)

@@ -111,8 +111,11 @@ class Uplink:
             if self._stopped.is_set() or not stream.open():
                 return
             log.info("%s is connected to %s", self._credentials.name, self.address)
+            checked = time.monotonic()
             for serial, request in iter(stream.inbox.get, None):
-                warn_of_expiry(self._credentials.certificate)
+                if time.monotonic() - checked > REMINDER:  # It is read from disk, since it may be renewed.
+                    warn_of_expiry(self._credentials.certificate)
+                    checked = time.monotonic()
                 while not self._idle.acquire(timeout=FIRST_RETRY):  # busy for an earlier connection
                     if stream.ended:
                         return
