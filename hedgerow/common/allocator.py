@@ -15,7 +15,6 @@ def reuse_freed_memory() -> None:
     must zero them for the next.
     """
     if IS_LINUX and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        if not mallopt(M_MMAP_THRESHOLD, 64 << 20):  # which holds a vector of a ResNet-18
-            mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most before glibc 2.35
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
         mallopt(M_TRIM_THRESHOLD, 256 << 20)
         mallopt(M_ARENA_MAX, 1)
