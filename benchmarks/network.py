@@ -188,7 +188,7 @@ HEADINGS = "| Rule, clients x parameters | Hedgerow | Flower | Ratio | Server me
 CASES = {
     "superlink": lambda: compare("SuperLink", on_superlink, 4, "235k", "fedavg", 100, 3),
     "krum": lambda: compare("`start_server`", on_start_server, 100, "235k", "multi-krum", 8, 8),
-    "fedavg": lambda: compare("`start_server`", on_start_server, 10, "11M", "fedavg", 5, 5),
+    "fedavg": lambda: compare("`start_server`", on_start_server, 10, "11M", "fedavg", 8, 8),
     "ethernet": over_ethernet,
     "crowd": lambda: on_our_grid(hold_crowd, 1000),
 }
