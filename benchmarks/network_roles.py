@@ -71,10 +71,9 @@ class Meter:
 
         "drift" compares the last tenth of the rounds with the second: their times, and the memory held.
         """
-        times, tenth = np.diff(self._ticks)[1:], max(len(self._ticks) // 10, 1)
-        drift = [
-            np.median(each[-tenth:]) / np.median(each[tenth : 2 * tenth]) for each in (times, self._memory)
-        ]
+        times, tenth = np.diff(self._ticks)[1:], len(self._ticks) // 10
+        series = (times, self._memory) if tenth else ()
+        drift = [np.median(each[-tenth:]) / np.median(each[tenth : 2 * tenth]) for each in series]
         return {"seconds": float(np.median(times)), "bytes": memory("VmHWM") - self._idle, "drift": drift}
 
 
