@@ -71,7 +71,8 @@ AMBUSH = {"federation.sample": 3, "training": {}, "rounds": 200}
 PARTS = {
     "Plain size": ("weigh_plain_size", sites("5 by Dirichlet 0.5", "spike")),
     "Scaled size": ("weigh_scaled_size", compact(SAMPLED, "adaptive, disguised", rounds=80)),
-    "Spectrum": ("set_apart_flat_spectra", sites("20 by Dirichlet 0.5", "shrink")),
+    "Spectrum": (("structure.LIMIT", 1e9), sites("5 by Dirichlet 0.5", "shrink")),
+    "Lean": (("structure.LEAN", 1e9), sites("5 by Dirichlet 0.5", "adaptive")),
     "The adaptive radius": (("spread.RADIUS", (1.5, 1.5)), sites("20 by Dirichlet 0.1")),
     "Moving averages": ("weigh_moving_averages", sites("5 by Dirichlet 0.5", "poisonedfl, disguised")),
     "Clusters": ("leave_out_clusters", compact(SAMPLED, "lie, disguised, z = 0.5")),
@@ -82,7 +83,7 @@ PARTS = {
     "Near-duplicates": ("share_among_near_duplicates", sites("20 by Dirichlet 0.5", "ipm")),
     "Claims": (("claims.RANGE", (1, 1)), sites("5 unequal")),
     "Earning claims": (("claims.BELIEVED", 1e9), sites("20 by Dirichlet 0.5", "undertow, disguised")),
-    "Earning them early": (("claims.TRIALS", 10**9), sites("5 by Dirichlet 0.5", "ascent")),
+    "Earning them early": (("claims.TRIALS", 10**9), sites("20 of two classes", "label-flip")),
     "Withdrawing them": (("claims.AGAINST", (-3, -2)), sites("5 unequal", "adaptive")),
     "Long updates teach no noise": (
         ("claims.ASTRAY", 1e9),
@@ -90,6 +91,7 @@ PARTS = {
     ),
     "The cap on claims": (("claims.SHARE", (1, 1)), sites("5 by Dirichlet 0.5", "boosted")),
     "Support": ("weigh_support", sites("5 by Dirichlet 0.5", "boosted")),
+    "Its test of overshooting": (("support.OVERSHOT", 0), sites("5 by Dirichlet 0.5", "boosted")),
     "The running norm": (
         "limit_sample",
         compact(SAMPLED, {"name": "ambush"}, "3 of 100 sampled; ambush", **AMBUSH),

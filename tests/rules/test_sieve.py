@@ -345,3 +345,14 @@ def test_copies_share_one_vote_though_each_was_rounded_apart():
 
     verdict = federation.play(10, copy)[-1]
     assert sum(verdict.weights.get(node, 0) for node in range(4)) < 0.15
+
+
+def test_a_sample_that_is_all_one_cluster_hardly_moves_the_model():
+    federation = Federation(30, clusters=1)
+
+    def push(rows, ids):
+        rows[ids < 5] += 0.25 * federation.push
+
+    federation.play(20, push)
+    rows = federation.means[:3] + 0.25 * federation.push + 0.2 * federation.random.normal(size=(3, D))
+    assert sum(federation.rule(rows).weights.values()) < 0.05

@@ -5,15 +5,15 @@ from functools import partial
 import pytest
 
 from hedgerow import rules
-from hedgerow.rules.sieve import claims, reference_set, round, spectra, spread, steps
+from hedgerow.rules.sieve import claims, reference_set, round, running_norm, spread, steps, structure, support
 from tests.rules import test_sieve as many
 from tests.rules import test_sieve_sites as few
-from tests.rules import test_sieve_spectra as real
+from tests.rules import test_sieve_structure as real
 
 STEPS = {
     steps.reject_unrelated_models: many.test_a_peer_is_not_taken_to_an_unrelated_model_even_by_a_majority,
     steps.weigh_plain_size: many.test_one_huge_coordinate_is_rejected,
-    steps.set_apart_flat_spectra: partial(
+    steps.set_apart_by_structure: partial(
         real.test_a_pull_towards_zero_weights_is_found_at_an_honest_distance, False
     ),
     steps.weigh_scaled_size: many.test_harm_cannot_hide_in_coordinates_of_small_variance,
@@ -40,9 +40,14 @@ SETTINGS = [
     (claims, "SHARE", (1, 1), few.test_no_claim_gives_one_site_of_five_all_the_weight),
     (claims, "TRIALS", 10**9, few.test_an_update_that_grows_long_later_earns_no_claim),
     (claims, "SHORT", (-2, -1), few.test_a_large_site_that_sends_next_to_nothing_does_not_stall_the_rest),
+    (claims, "PROBATION", 0, few.test_a_site_that_pulls_against_the_rest_at_the_start_loses_its_claim),
+    (support, "OVERSHOT", 0, few.test_steps_that_keep_turning_back_lose_their_support),
+    (support, "GROWN", 1e9, few.test_steps_that_leave_the_small_sites_behind_lose_their_support),
+    (structure, "LEAN", 1e9, real.test_a_push_down_on_every_weight_is_found_among_five_sites),
+    (running_norm, "OUTVOTED", 1, many.test_a_sample_that_is_all_one_cluster_hardly_moves_the_model),
     (steps, "FEW", 0, few.test_among_a_few_sites_the_scale_of_a_coordinate_is_not_held_against_one),
     (round, "NEAR_ON_AVERAGE", 0, many.test_copies_share_one_vote_though_each_was_rounded_apart),
-    (spectra, "RANK_ONE", 2, real.test_a_site_that_holds_only_the_rare_outcome_is_never_rejected),
+    (structure, "RANK_ONE", 2, real.test_a_site_that_holds_only_the_rare_outcome_is_never_rejected),
 ]
 NEEDED = steps.update_moving_averages, steps.weigh_claims
 """Later steps cannot run without these."""

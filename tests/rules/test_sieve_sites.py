@@ -190,3 +190,28 @@ def test_among_a_few_sites_the_scale_of_a_coordinate_is_not_held_against_one():
     rows = random.normal(size=(3, D)) * np.where(np.arange(D) < 20, 10, 1)
     rows[0, 20:] *= 3
     assert not rules.Sieve()(rows).discounts
+
+
+def weight_of_a_large_claim(rounds, rule=None):
+    """Its weight after `rounds`, each its update and the others', as multiples of one direction."""
+    random, rule = np.random.default_rng(0), rule or rules.Sieve()
+    context = rules.Context(counts=[20, 1, 1, 1, 1])
+    for large, small in rounds:
+        rows = random.normal(1, 0.3, (5, D)) * np.r_[large, [small] * 4][:, None]
+        verdict = rule(rows + [[0], [1], [1], [1], [1]] * random.normal(0, 0.5, (5, D)), context=context)
+    return verdict.weights[0]
+
+
+def test_a_site_that_pulls_against_the_rest_at_the_start_loses_its_claim():
+    assert weight_of_a_large_claim([(4, 1)] * 6) > 0.7
+    assert weight_of_a_large_claim([(4, 1), (4, 1), (-0.3, 1), (1, 1), (1, 1), (1, 1)]) < 0.3
+
+
+def test_steps_that_keep_turning_back_lose_their_support():
+    assert weight_of_a_large_claim([(4, 1), (-4, -1), (4, 1), (-4, -1)]) < 0.2
+
+
+def test_steps_that_leave_the_small_sites_behind_lose_their_support():
+    rule = rules.Sieve()
+    weight_of_a_large_claim([(4, 1)] * 3 + [(4, -3)], rule)
+    assert rule.state()["support"] < 0.1

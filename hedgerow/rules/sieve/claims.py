@@ -1,7 +1,6 @@
 """What a claimed example count buys: a longer update and more weight, each earned and each within a limit.
 
-A node earns them with the length of its first updates. The limits rise while the smaller nodes' updates
-bear out the steps that were taken, and fall at once when they undo them.
+A node earns them with the length of its first updates. The limits follow the `support`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,6 +23,8 @@ BELIEVED = 1.5
 """Any node is believed up to this many times the median claim, and one that has shown work p, up to p³."""
 TRIALS, PACE = 2, 1.02
 """So many first updates show a node's work. A later one raises that by at most this factor."""
+PROBATION = 8
+"""A node that points against the rest in so many first updates loses what it has shown."""
 ORDINARY = 0.75
 """With less than this share of the median progress, a node is believed for less work than it showed."""
 SHORT = 0.45, 0.75
@@ -34,13 +35,6 @@ SHARE = 0.25, 0.8
 """The most weight that claims give the largest fifth of the nodes, with no support and with full support."""
 LENGTH = ALIKE, 16.0
 """The most that they let an update be longer than the median one, likewise."""
-FIRST_SUPPORT = 0.7
-UNDONE = -0.3
-"""The cosine, between a step and the smaller nodes' updates, that takes all support away."""
-GROWN = 1.6
-"""That holds only while their updates are this many times as long as they have been. Noise is undone too."""
-RECOVERY = 0.02
-"""How much the support rises in a round in which they are not."""
 
 
 def relative(counts: Mapping[Any, float], ids: Sequence[Id]) -> Floats:
@@ -62,13 +56,15 @@ def work(claims: Floats, norms: Floats) -> Floats:
     return np.clip(ratios, np.minimum(claims / high * ALIKE, 1), np.maximum(claims / low / ALIKE, 1))
 
 
-def shown(before: Floats, work: Floats, counts: Array) -> Floats:
+def shown(before: Floats, work: Floats, counts: Array, aligned: Floats) -> Floats:
     """The most work that each node has shown, after its `counts`th update.
 
     Lengths tell work best at the start. One that grows later is more likely of a node that climbs its loss.
+    Only at the start must it be `aligned`, since near FedAvg's optimum a large site opposes all the rest.
     """
     is_trial = (counts <= TRIALS) | (before == 0)
-    return np.maximum(before, np.where(is_trial, work, np.minimum(work, PACE * before)))
+    most = np.maximum(before, np.where(is_trial, work, np.minimum(work, PACE * before)))
+    return np.minimum(most, most ** np.where(counts <= PROBATION, aligned, 1))
 
 
 def astray(work: Floats, gram: Floats, others: Mask) -> Mask:
@@ -93,17 +89,18 @@ def withdrawn(believed: Floats, helpful: Floats) -> Floats:
     return np.minimum(believed, BELIEVED * (believed / BELIEVED) ** helpful)
 
 
-def helpful(gram: Floats, work: Floats, kept: Mask) -> Floats:
-    """From 1 for most updates to 0 for one that, with much weight, would only stall or undo the others.
-
-    `gram` is of the divided updates, about zero.
-    """
+def aligned(gram: Floats, kept: Mask) -> Floats:
+    """From 1 for most updates to 0 for one that points against the others' sum. `gram` is about zero."""
     squares, along = gram.diagonal(), gram @ kept
     others = kept @ along - kept * (2 * along - squares)
-    norms, along = np.sqrt(np.maximum(squares, 1e-200)), along - kept * squares
-    cosines = along / np.maximum(norms * np.sqrt(np.maximum(others, 1e-100)), np.abs(along))
-    lengths = norms * work / median((norms * work)[kept])
-    return np.minimum(np.interp(lengths, SHORT, (0, 1)), np.interp(cosines, AGAINST, (0, 1)))
+    along -= kept * squares
+    lengths = np.sqrt(np.maximum(squares, 1e-200)) * np.sqrt(np.maximum(others, 1e-100))
+    return np.interp(along / np.maximum(lengths, np.abs(along)), AGAINST, (0, 1))
+
+
+def substantial(lengths: Floats, kept: Mask) -> Floats:
+    """From 1 for most updates to 0 for one so short that, with much weight, it would stall the others."""
+    return np.interp(lengths, np.multiply(SHORT, median(lengths[kept])), (0, 1))
 
 
 def capped(claims: Floats, exempt: Mask, support: float) -> Floats:
@@ -126,22 +123,4 @@ def capped(claims: Floats, exempt: Mask, support: float) -> Floats:
 
 def longest(believed: Floats, support: float) -> Floats:
     """How many times as long as the median each update may be at full weight."""
-    return np.clip(believed, ALIKE, np.interp(support, (0, 1), LENGTH))
-
-
-def supported(before: float, step: Array, updates: Array, growth: float) -> float:
-    """The support one round later, from 0 to 1.
-
-    `updates` is the sum of the smaller nodes' mean update before and after `step`. By the trapezoid rule, its
-    product with the step is how far their loss fell. `growth` is their length over the `least`.
-    """
-    if growth <= GROWN:
-        return min(before + RECOVERY, 1)
-    with np.errstate(all="ignore"):
-        cosine = float(step @ updates / np.linalg.norm(step) / np.linalg.norm(updates))
-    return max(before - cosine / UNDONE, 0) if cosine < 0 else before
-
-
-def least(length: float, before: float) -> float:
-    """The least of the smaller nodes' lengths so far. It creeps up, as honest updates may grow slowly."""
-    return min(length, 1.01 * before or length)
+    return np.clip(believed, ALIKE, np.exp(np.interp(support, (0, 1), np.log(LENGTH))))

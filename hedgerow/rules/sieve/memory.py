@@ -11,7 +11,7 @@ from hedgerow.common import seeds
 from hedgerow.common.states import State
 from hedgerow.layout import Array
 from hedgerow.rules.kernels import Indices, Mask
-from hedgerow.rules.sieve.claims import FIRST_SUPPORT
+from hedgerow.rules.sieve import support
 from hedgerow.rules.sieve.lapack import serial_lapack
 from hedgerow.rules.sieve.sketches import WIDTH
 from hedgerow.rules.updates import Id
@@ -68,14 +68,16 @@ class NodeRecords:
     shown: Array
     """The most work that its updates have shown, or 0 before the first."""
     tails: Array
-    """The moving average of the excess in the tail of its updates' spectra, or 0 before the first."""
+    """The moving average of the tails of its updates' spectra, or 0 before the first."""
+    leans: Array
+    """That of how far its updates lean to one sign."""
 
     @classmethod
     def unseen(cls, names: Array) -> Self:
         n = len(names)
         counts, last = np.zeros((2, n), np.int64)
         averages, kept = np.zeros((n, WIDTH), np.float32), np.ones(n, bool)
-        return cls(names, counts, averages, kept, last, *np.zeros((8, n)))
+        return cls(names, counts, averages, kept, last, *np.zeros((9, n)))
 
     @property
     def settled(self) -> Array:
@@ -111,7 +113,7 @@ class Memory:
     """The usual length of an update, or 0 if none is known."""
     peak_norm: Array = field(default_factory=lambda: np.zeros(()))
     """The most that it has been."""
-    support: Array = field(default_factory=lambda: np.array(FIRST_SUPPORT))
+    support: Array = field(default_factory=lambda: np.array(support.FIRST))
     """How far the smaller nodes have borne out the steps, from 0 to 1."""
     step: Array = field(default_factory=lambda: np.zeros(WIDTH))
     """The sketch of the last aggregate."""

@@ -73,6 +73,8 @@ class SieveRound:
     apart: tuple[tuple[int, ...], ...] = ()
     discounts: Mapping[int, tuple[float, str]] = field(default_factory=dict)
     """For a row, the least share of its weight that any one step left it, and why."""
+    is_outvoted: bool = False
+    """Whether all those present are in clusters that the stand-ins show to be minorities."""
     sketch: Array = field(default_factory=_empty)
     """The scaled view."""
     residuals: Array = field(default_factory=_empty)

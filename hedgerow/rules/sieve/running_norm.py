@@ -9,6 +9,8 @@ LONGEST = 2.0
 """The updates that are averaged may be this many times as long as was usual. Past that, the step shrinks."""
 VOTE = 3.0
 """An update this many times as long as was usual has no vote on what is typical."""
+OUTVOTED = 0.01
+"""The share of the step that is taken from a sample which holds nothing but minority clusters."""
 PACE = 1.2
 """The most that the usual length changes in a round. Equal steps up and down make it a running median."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgerow.rules.algebra import clip_factors, median
 from hedgerow.rules.kernels import Floats, Mask
-from hedgerow.rules.sieve import claims, progress, reference_set, running_norm, sketches, spectra
+from hedgerow.rules.sieve import claims, progress, reference_set, running_norm, sketches, structure, support
 from hedgerow.rules.sieve.clusters import clusters
 from hedgerow.rules.sieve.memory import CAPACITY, Memory, averaged
 from hedgerow.rules.sieve.progress import Progress
@@ -51,21 +51,24 @@ def weigh_plain_size(round: SieveRound) -> SieveRound:
     return _weigh_size(round, round.gram, round.norms, "")
 
 
-def set_apart_flat_spectra(round: SieveRound) -> SieveRound:
-    """Set apart the nodes whose updates hold more noise than training leaves, even if they lie close."""
-    context, tails = round.context, round.nodes.tails
-    random = context.generator("spectra")
-    if (
-        round.updates.n <= spectra.EXAMINED
-        or not tails.any()
-        or random.random() < spectra.EXAMINED / round.updates.n
-    ):
-        excess = spectra.excess(round.updates, context.shapes or (), round.voters(), random)
-        tails = np.where(tails > 0, tails + (excess - tails) / spectra.SPAN, excess)
-    return replace(round, nodes=replace(round.nodes, tails=tails)).setting_each_apart(
-        tails > spectra.LIMIT,
+def set_apart_by_structure(round: SieveRound) -> SieveRound:
+    """Set apart the nodes whose updates are not built as training builds them, even if they lie close."""
+    context, tails, leans = round.context, round.nodes.tails, round.nodes.leans
+    random = context.generator("structure")
+    is_due = not tails.any() or random.random() < structure.EXAMINED / round.updates.n
+    if is_due and (blocks := structure.blocks(round.updates, context.shapes or (), random)) is not None:
+        rates, voters = np.where(tails > 0, 1 / structure.SPAN, 1), round.voters()
+        tails = tails + rates * (structure.tails(blocks, voters) - tails)
+        leans = leans + rates * (structure.leans(blocks, voters) - leans)
+    round = replace(round, nodes=replace(round.nodes, tails=tails, leans=leans)).setting_each_apart(
+        tails > structure.LIMIT,
         -tails,
         lambda row: f"its updates hold {tails[row]:.3g} times as much structureless noise as the others'",
+    )
+    return round.setting_each_apart(
+        np.abs(leans) > 1,
+        -np.abs(leans),
+        lambda _: "its updates move far more weights one way than the others'",
     )
 
 
@@ -109,16 +112,16 @@ def leave_out_clusters(round: SieveRound) -> SieveRound:
     """Set apart the minorities whose moving averages deviate together, bar a peer's own.
 
     Sites with their own data send no near-duplicates, so those are rejected. That comes first, or copies of
-    one honest update would make a cluster of the nodes that are like it.
+    one honest update would make a cluster of the nodes that are like it. A sample may hold nobody else.
     """
-    spread = Spread.of(round.whitened, round.comparable())
-    found = _clusters(round, spread)
+    spread, left = Spread.of(round.whitened, round.comparable()), round
+    found = _clusters(left, spread)
     if copies := {row: why for rows, why in found.items() for row in rows if round.votes[row] < COPIED}:
-        round = round.rejecting(copies, lambda row: f"{copies[row]}, with near-duplicates")
-        found = _clusters(round, spread)
+        left = left.rejecting(copies, lambda row: f"{copies[row]}, with near-duplicates")
+        found = _clusters(left, spread)
     for rows, why in found.items():
-        round = round.setting_apart(rows, dict.fromkeys(rows, why).__getitem__)
-    return round
+        left = left.setting_apart(rows, dict.fromkeys(rows, why).__getitem__)
+    return left if len(left.kept) else replace(round, is_outvoted=True)
 
 
 def share_among_near_duplicates(round: SieveRound) -> SieveRound:
@@ -154,7 +157,7 @@ def weigh_progress(round: SieveRound) -> SieveRound:
     opposed = ~barred & (measured < progress.OPPOSED) & (estimated < progress.FULL) & (round.factors == 0)
     if opposed.any():
         context = round.context
-        opposed &= ~spectra.of_rank_one(round.updates, context.shapes or (), context.generator("rank"))
+        opposed &= ~structure.of_rank_one(round.updates, context.shapes or (), context.generator("rank"))
     penalties = np.where(opposed, progress.PENALTY, round.nodes.penalties)
     return replace(round, nodes=replace(round.nodes, penalties=penalties)).rejecting(
         np.flatnonzero(opposed | (barred & (round.factors == 0))),
@@ -171,11 +174,13 @@ def set_apart_discounted(round: SieveRound) -> SieveRound:
 
 
 def weigh_support(round: SieveRound) -> SieveRound:
-    """Ask whether the smaller nodes' updates bear out the last step, or undo it."""
+    """Ask whether this round's updates bear out the last step, or undo it."""
     before, (mean, length) = round.memory, round.smaller_half()
     growth = length / (float(before.least_norm) or np.inf)
-    support = claims.supported(round.support, before.step, before.smaller_half + mean, growth)
-    return replace(round, support=support)
+    claimed = (round.claims * round.factors) @ round.folded
+    lost = support.lost_by_overshooting(before.step, claimed, float(before.peak_norm))
+    lost += support.lost_by_favouring(before.step, before.smaller_half + mean, growth)
+    return replace(round, support=support.following(round.support, lost))
 
 
 def weigh_claims(round: SieveRound) -> SieveRound:
@@ -183,11 +188,14 @@ def weigh_claims(round: SieveRound) -> SieveRound:
     rows, due = round.kept, round.stated()
     if round.known <= 2:  # Neither can outvote the other, so both are believed.
         return replace(round, weights=round.factors * due / (round.factors @ due))
-    shown = claims.shown(round.nodes.shown, round.work, round.nodes.counts)
-    round = replace(round, nodes=replace(round.nodes, shown=shown))
-    believed = claims.believable(shown, Progress(round.nodes).measured)
+    kept, nodes = round.factors > 0, round.nodes
+    aligned = claims.aligned(round.products, kept)
+    shown = claims.shown(nodes.shown, round.work, nodes.counts, aligned)
+    round = replace(round, nodes=replace(nodes, shown=shown))
+    believed = claims.believable(shown, Progress(nodes).measured)
     believed = np.minimum(believed, np.maximum(round.claims, round.work)).clip(1)
-    believed = claims.withdrawn(believed, claims.helpful(round.products, round.work, round.factors > 0))
+    helpful = np.minimum(aligned, claims.substantial(round.norms * round.work, kept))
+    believed = claims.withdrawn(believed, helpful)
     granted = due * (round.factors > 0)
     if not round.context.weights:
         earned = np.where(round.trusted, due, np.minimum(due, believed))[rows]
@@ -204,7 +212,9 @@ def weigh_claims(round: SieveRound) -> SieveRound:
 
 
 def limit_sample(round: SieveRound) -> SieveRound:
-    """Shorten the step if a sample's updates are much longer than the running norm."""
+    """Shorten the step if a sample's updates are much longer than the running norm, or all in clusters."""
+    if round.is_outvoted:
+        return replace(round, weights=running_norm.OUTVOTED * round.weights)
     if not round.sampled or round.own is not None:  # A peer that has fallen behind needs long steps.
         return round
     share = running_norm.step_share(_length(round), float(round.memory.running_norm))
@@ -214,7 +224,7 @@ def limit_sample(round: SieveRound) -> SieveRound:
 STEPS: tuple[Step, ...] = (
     reject_unrelated_models,
     weigh_plain_size,
-    set_apart_flat_spectra,
+    set_apart_by_structure,
     weigh_scaled_size,
     update_moving_averages,
     weigh_moving_averages,
@@ -254,7 +264,7 @@ def remembered(round: SieveRound) -> Memory:
         support=np.array(round.support),
         step=round.weights @ round.folded,
         smaller_half=mean,
-        least_norm=np.array(claims.least(length, float(memory.least_norm))),
+        least_norm=np.array(support.least(length, float(memory.least_norm))),
     )
 
 

@@ -77,3 +77,12 @@ def test_a_site_that_holds_only_the_rare_outcome_is_never_rejected():
     verdicts = Network(sites, rare).play(12, rate=0.02)
     assert verdicts[-1].apart == [[0]]
     assert not any(verdict.rejected for verdict in verdicts)
+
+
+def test_a_push_down_on_every_weight_is_found_among_five_sites():
+    def push(rows):
+        rows[0] = rows[1:].mean(0) - 1.5 * rows[1:].std(0)
+
+    verdict = Network(two_classes_each(5)).play(2, push)[-1]
+    assert verdict.apart == [[0]]
+    assert "one way" in verdict.reasons[0]

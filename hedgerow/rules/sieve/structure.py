@@ -1,7 +1,8 @@
-"""What the singular values of one layer's update say of how it was made.
+"""What the structure of one layer's update says of how it was made.
 
-Training gives a sum of (error × input) terms, whose singular values fall steeply whatever the data. Noise,
-a pattern of signs, or a multiple of the weights has a flat spectrum, and so shows in the smallest of them.
+Training gives a sum of (error × input) terms. Its singular values fall steeply whatever the data, and it
+raises about as many weights as it lowers. Noise, a pattern of signs, or a multiple of the weights has a flat
+spectrum. A multiple of the standard deviation has one sign, which SignGuard (Xu et al., 2022) also looks for.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from hedgerow.rules.sieve.backdoors.layer import dense_layers
 from hedgerow.rules.updates import Updates
 
 ROWS, COLUMNS = 20, 128
-"""The size of the block that is examined. Each of its rows is the sum of up to two of the layer's."""
+"""The size of the matrix whose spectrum is taken. Each of its rows is the sum of up to two of the layer's."""
 NARROWEST = 16
 """A layer with fewer inputs or outputs has too short a spectrum."""
 STEEPEST = 0.012
@@ -24,41 +25,60 @@ STEEPEST = 0.012
 FULL_RANK = 1e-3
 """A block that is less flat comes from a few samples, and says nothing of what is usual."""
 LIMIT, SPAN = 4.0, 4
-"""A node whose excess is above this, on average over about so many updates, is set apart."""
+"""A node whose tail is above this, on average over about so many updates, is set apart."""
+LEAN, VARIED = 2.8, 6.0
+"""A block of k outputs may lean this over √k more than is usual, or so many times as far as others do."""
 EXAMINED = 25
 """A round of n updates is examined with a chance of this over n, which bounds the mean cost."""
 RANK_ONE = 0.8
 """A last layer's update is of rank one if its first singular value holds this share of its energy."""
 
 
-def excess(updates: Updates, shapes: Sequence[Shape], voters: Mask, random: np.random.Generator) -> Floats:
-    """How many times as strong as the `voters`' the tail of each spectrum is, in a layer drawn by its size.
-
-    It is the lesser of two ratios. Varied data raises the share of the energy in the lower half of the
-    spectrum, and data of one class makes that half flat. Only what is no data raises both.
-    """
+def blocks(updates: Updates, shapes: Sequence[Shape], random: np.random.Generator) -> Floats | None:
+    """The same secret (outputs, inputs) of each update, in a wide enough layer, drawn by its size."""
     layers = [
         layer
         for layer in dense_layers([_as_matrix(shape) for shape in shapes])
         if layer.bias is not None and min(layer.outputs, layer.inputs) >= NARROWEST
     ]
     if not layers:
-        return np.ones(updates.n)
+        return None
     sizes = np.array([layer.outputs * layer.inputs for layer in layers])
     layer = layers[random.choice(len(layers), p=sizes / sizes.sum())]
-    rows = min(ROWS, layer.outputs, layer.inputs) // 4 * 4
-    shape = (layer.inputs, layer.outputs) if layer.transposed else (layer.outputs, layer.inputs)
-    wanted = min(layer.outputs // rows, 2) * rows, COLUMNS
-    blocks = _blocks(updates, layer.start, shape, wanted[:: -1 if layer.transposed else 1], random)
-    blocks = blocks.swapaxes(1, 2) if layer.transposed else blocks
-    quarters = _energies(blocks.reshape(updates.n, -1, rows, blocks.shape[2]).sum(1))
-    quarters = quarters.reshape(updates.n, 4, -1).sum(2)
+    if layer.transposed:
+        shape = layer.inputs, layer.outputs
+        return _blocks(updates, layer.start, shape, (COLUMNS, 2 * ROWS), random).swapaxes(1, 2)
+    return _blocks(updates, layer.start, (layer.outputs, layer.inputs), (2 * ROWS, COLUMNS), random)
+
+
+def tails(blocks: Floats, voters: Mask) -> Floats:
+    """How many times as strong as the `voters`' the tail of each block's spectrum is.
+
+    It is the lesser of two ratios. Varied data raises the share of the energy in the lower half of the
+    spectrum, and data of one class makes that half flat. Only what is no data raises both.
+    """
+    n, outputs, inputs = blocks.shape
+    rows = min(ROWS, outputs, inputs) // 4 * 4
+    summed = blocks[:, : min(outputs // rows, 2) * rows].reshape(n, -1, rows, inputs).sum(1)
+    quarters = _energies(summed).reshape(n, 4, -1).sum(2)
     shares, flatness = quarters[:, :2].sum(1), quarters[:, 0] / np.maximum(quarters[:, 2], 1e-12)
-    usual = flatness[voters & (flatness > FULL_RANK)]
-    return np.minimum(
-        shares / max(median(shares[voters]), 1e-9),
-        flatness / max(median(usual) if len(usual) else 0, STEEPEST),
+    full = flatness[voters & (flatness > FULL_RANK)]
+    usual = max(median(full) if len(full) > 1 else 0, STEEPEST)
+    return np.minimum(shares / max(median(shares[voters]), 1e-9), flatness / usual)
+
+
+def leans(blocks: Floats, voters: Mask) -> Floats:
+    """How much more each block leans to one sign than the `voters`' do. Training stays between -1 and 1.
+
+    The lean is the cosine with a block of ones, with each coordinate on its own scale.
+    """
+    rows = _normalised(blocks.reshape(len(blocks), -1))
+    scales = np.linalg.norm(rows[voters], axis=0)
+    cosines = _normalised(rows[:, scales > 0] / scales[scales > 0]).sum(1) / np.sqrt(
+        max((scales > 0).sum(), 1)
     )
+    cosines -= median(cosines[voters])
+    return cosines / max(LEAN / np.sqrt(blocks.shape[1]), VARIED * median(np.abs(cosines[voters])))
 
 
 def of_rank_one(updates: Updates, shapes: Sequence[Shape], random: np.random.Generator) -> Mask:
@@ -88,3 +108,7 @@ def _energies(blocks: Floats) -> Floats:
     """Each block's squared singular values from the smallest up, as shares of their sum."""
     grams = blocks @ blocks.swapaxes(1, 2)
     return np.linalg.eigvalsh(grams / np.maximum(grams.trace(0, 1, 2), 1e-300)[:, None, None]).clip(0)
+
+
+def _normalised(rows: Floats) -> Floats:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-150)
