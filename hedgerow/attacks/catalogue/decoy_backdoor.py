@@ -8,7 +8,7 @@ from hedgerow.attacks.catalogue.backdoor import Backdoor
 class DecoyBackdoor(Backdoor):
     """Hides the trigger among random input directions, so that it does not stand out to Sieve.
 
-    The update is no longer than an honest one. It needs no knowledge of other nodes.
+    The update stays about as short as an honest one. It needs no knowledge of other nodes.
 
     Hedgerow's own.
     """
@@ -16,4 +16,4 @@ class DecoyBackdoor(Backdoor):
     name = "decoy-backdoor"
 
     decoys: int = Field(8, ge=1, le=1000)
-    max_norm: PositiveFloat = 1.0
+    max_norm: PositiveFloat = 1.5
