@@ -86,3 +86,12 @@ def test_a_push_down_on_every_weight_is_found_among_five_sites():
     verdict = Network(two_classes_each(5)).play(2, push)[-1]
     assert verdict.apart == [[0]]
     assert "one way" in verdict.reasons[0]
+
+
+def test_an_empty_last_matrix_is_passed_over():
+    random, rule = np.random.default_rng(0), rules.Sieve()
+    for _ in range(12):
+        rows = 1 + 0.1 * random.normal(size=(6, 5))
+        rows[0] *= -1
+        verdict = rule(rows, context=rules.Context(shapes=[(5,), (0, 4)]))
+    assert verdict.rejected == [0]
