@@ -30,11 +30,11 @@ ORDINARY = 0.75
 SHORT = 0.45, 0.75
 """The lengths, over the median one, at which an update bears out none of a large claim, and all of it."""
 AGAINST = -0.8, -0.55
-"""Its cosines with the sum of the others, likewise."""
+"""The cosines with the sum of the others at which an update bears out none of a large claim, and all."""
 SHARE = 0.25, 0.8
 """The most weight that claims give the largest fifth of the nodes, with no support and with full support."""
 LENGTH = ALIKE, 16.0
-"""The most that they let an update be longer than the median one, likewise."""
+"""How many times as long as the median one claims let an update be, with no support and with full."""
 
 
 def relative(counts: Mapping[Any, float], ids: Sequence[Id]) -> Floats:

@@ -54,7 +54,7 @@ class NodeRecords:
     last: Array
     """The round in which it was last heard, counted from 1."""
     suspicions: Array
-    """What keeps a node out of the reference set."""
+    """How much of its noise the others share. A high score keeps it out of the reference set."""
     falls: Array
     """The fading sum of how far the steps lowered its loss, for an update of unit length."""
     expected: Array
@@ -70,14 +70,15 @@ class NodeRecords:
     tails: Array
     """The moving average of the tails of its updates' spectra, or 0 before the first."""
     leans: Array
-    """That of how far its updates lean to one sign."""
+    """The moving average of how far its updates lean to one sign."""
 
     @classmethod
     def unseen(cls, names: Array) -> Self:
         n = len(names)
         counts, last = np.zeros((2, n), np.int64)
         averages, kept = np.zeros((n, WIDTH), np.float32), np.ones(n, bool)
-        return cls(names, counts, averages, kept, last, *np.zeros((9, n)))
+        typed = names, counts, averages, kept, last
+        return cls(*typed, *np.zeros((len(fields(cls)) - len(typed), n)))
 
     @property
     def settled(self) -> Array:
@@ -108,19 +109,19 @@ class Memory:
     noise: Array = field(default_factory=lambda: np.zeros((WIDTH, WIDTH), np.float32))
     """The covariance of sketches about their nodes' moving averages, scaled to a mean variance of 1."""
     residual_count: Array = field(default_factory=lambda: np.zeros((), np.int64))
-    """How many sketches that has taken in."""
+    """How many sketches `noise` has taken in."""
     running_norm: Array = field(default_factory=lambda: np.zeros(()))
     """The usual length of an update, or 0 if none is known."""
     peak_norm: Array = field(default_factory=lambda: np.zeros(()))
-    """The most that it has been."""
+    """The most that the running norm has been."""
     support: Array = field(default_factory=lambda: np.array(support.FIRST))
     """How far the smaller nodes have borne out the steps, from 0 to 1."""
     step: Array = field(default_factory=lambda: np.zeros(WIDTH))
     """The sketch of the last aggregate."""
     smaller_half: Array = field(default_factory=lambda: np.zeros(WIDTH))
-    """That of the smaller nodes' mean update in the same round."""
+    """The sketch of the smaller nodes' mean update in the same round."""
     least_norm: Array = field(default_factory=lambda: np.zeros(()))
-    """The least that their updates' mean length has been, rising slowly."""
+    """The least that the smaller nodes' mean length has been, rising slowly."""
 
     @classmethod
     def blank(cls, secret: int) -> Self:

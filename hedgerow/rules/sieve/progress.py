@@ -23,18 +23,19 @@ LEAST_FOR_PEERS = -0.5
 OPPOSED = -0.3
 """One that is left out, and has less than this on firm evidence, is rejected."""
 PENALTY = 3.0
-"""It stays so until it has made this many rounds' median progress, though it has no part in the steps."""
+"""A rejected node returns once it has made this many rounds' median progress, with no part in the steps."""
 MOST_SERVED = 0.3
-"""One round counts for this much of that at most."""
+"""The most that one round takes off a penalty."""
 CHANCE = 0.1
-"""So much of each round's does not count towards that."""
+"""The first so much of a round's progress may be chance, and takes nothing off a penalty."""
 PRIOR = 0.3
 """The standard deviation of honest nodes' progress, against which the evidence so far is weighed."""
 NOISE = 0.35
-"""That of one round's evidence is taken to be at least this."""
+"""The least standard deviation that one round's evidence is taken to have, in median progress."""
 FADE = 0.98
+"""The decay, each round, of the sums that progress is measured on."""
 FORGIVEN = 0.25
-"""A converged run has no progress to go by, so each round cancels this share of a node's arrears."""
+"""A converged run has no progress to go by, so each round cancels this share of a node's shortfall."""
 AGREEMENT = 0.05
 """A round whose median cosine with the step is lower is made up to this, for every node alike."""
 
@@ -77,17 +78,17 @@ class Progress:
     def forgiving(self, shares: Array) -> Self:
         """With these `shares` of what each node has fallen behind cancelled, so that it can come back."""
         nodes = self.nodes
-        gift = shares * np.maximum(nodes.expected - nodes.falls, 0)
-        return replace(self, nodes=replace(nodes, falls=nodes.falls + gift))
+        forgiven = shares * np.maximum(nodes.expected - nodes.falls, 0)
+        return replace(self, nodes=replace(nodes, falls=nodes.falls + forgiven))
 
     @property
     def measured(self) -> Floats:
-        """For updates of equal length."""
+        """Each node's progress so far, as if all updates had the same length."""
         return _ratio(self.nodes.falls, self.nodes.expected)
 
     @property
     def estimated(self) -> Floats:
-        """The same, but nearer to 1 while it rests on few rounds, or on rounds in which nodes disagreed."""
+        """`measured`, shrunk towards 1 while it rests on few rounds, or on rounds of disagreement."""
         prior = (PRIOR * self.nodes.expected) ** 2
         return 1 + (self.measured - 1) * _ratio(prior, prior + self.nodes.variance)
 

@@ -10,9 +10,11 @@ from hedgerow.rules.algebra import lowest
 from hedgerow.rules.kernels import Floats, Indices, Mask
 
 SHARE = 0.4
+"""The share of the eligible nodes that are members."""
 FEWEST = 32
-"""Fewer members would miss the directions in which the others' data is noisy."""
+"""The least number of members. Fewer would miss the directions in which the others' data is noisy."""
 FADE = 0.98
+"""The decay, each round, of a node's suspicion."""
 
 
 def suspicions(before: Floats, residuals: Array) -> Floats:

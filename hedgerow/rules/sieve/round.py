@@ -16,7 +16,7 @@ from hedgerow.rules.sieve.spread import NEAR_ON_AVERAGE, votes
 from hedgerow.rules.updates import Updates
 
 Reason = Callable[[int], str]
-"""Why, for a row."""
+"""Gives the reason for a verdict on a row."""
 
 NOTICEABLE = 0.75
 """A node that keeps less than this share of its weight is reported as discounted."""
@@ -28,23 +28,24 @@ def _empty() -> Array:
 
 @dataclass(frozen=True)
 class SieveRound:
-    """The updates are judged for the work behind them: each is first divided by its `work`."""
+    """A round, part of the way through the steps. Each update is judged once divided by its `work`."""
 
     updates: Updates
-    """As they were sent."""
+    """The updates as they were sent."""
     context: Context
     memory: Memory
-    """As it was before this round."""
+    """The memory as it was before this round."""
     own: int | None
     """The row of the peer that aggregates."""
     trusted: Mask
     claims: Floats
     """Each claimed count over the median one."""
     work: Floats
+    """How many times as long as the median each update is, as far as its claim explains that."""
     gram: Floats
-    """Of the divided updates, about a point among them."""
+    """The Gram matrix of the divided updates, about a point among them."""
     norms: Floats
-    """Of the divided updates."""
+    """The lengths of the divided updates."""
     products: Floats
     """Their Gram matrix about zero."""
     folded: Floats

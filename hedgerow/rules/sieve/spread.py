@@ -11,7 +11,7 @@ from hedgerow.rules.kernels import Floats, Mask
 RADIUS = 1.5, 2.5
 """The least and the most that the radius can be, in typical distances."""
 FAR = 3.0
-"""An update this many radii out is rejected."""
+"""An update this many radii out is set apart, or rejected if it is also implausibly long."""
 NEAR = 0.2
 """Updates share a vote if they are closer than this share of the usual distance to a nearest neighbour."""
 NEAR_ON_AVERAGE = 0.3

@@ -34,7 +34,7 @@ COPIED = 0.75
 
 
 def reject_unrelated_models(round: SieveRound) -> SieveRound:
-    """A peer knows that it is honest, so not even a majority may take it to an unrelated model."""
+    """For a peer, reject the models that are unrelated to its own, even if they are a majority."""
     updates, own, model = round.updates, round.own, round.context.model
     if own is None or model is None:
         return round
@@ -73,7 +73,7 @@ def set_apart_by_structure(round: SieveRound) -> SieveRound:
 
 
 def weigh_scaled_size(round: SieveRound) -> SieveRound:
-    """The same, with each coordinate on its own scale."""
+    """As `weigh_plain_size`, with each coordinate on its own scale."""
     scales = 1 / round.work / (round.norms[round.kept].max() or 1)  # so that single precision holds them
     sketch = sketches.scaled(round.updates, int(round.memory.secret), scales, round.factors)
     gram, view = sketches.gram(sketch), ", with each coordinate on its own scale"
@@ -166,7 +166,7 @@ def weigh_progress(round: SieveRound) -> SieveRound:
 
 
 def set_apart_discounted(round: SieveRound) -> SieveRound:
-    """A node that keeps losing most of its weight is better served by a model of its own."""
+    """Set apart a node that keeps losing much of its weight: a model of its own serves it better."""
     losses = round.nodes.losses + (1 - round.factors - round.nodes.losses) / LOSS_SPAN
     round = replace(round, nodes=replace(round.nodes, losses=losses))
     lasting = np.minimum(losses, 1 - round.factors) > LOST
@@ -269,7 +269,10 @@ def remembered(round: SieveRound) -> Memory:
 
 
 def _weigh_size(round: SieveRound, gram: Floats, norms: Floats, view: str, slack: float = 1.0) -> SieveRound:
-    """In a converged run the few nodes with something left to learn lie far out, and are only clipped."""
+    """Discount, set apart or reject each update by its distance from the centre in the view `gram`.
+
+    In a converged run the few nodes with something left to learn lie far out, and are only clipped.
+    """
     voters = round.voters()
     # A lone voter has no spread, so the length of its update stands in.
     unit = 1.0 if voters.sum() == 1 else NEGLIGIBLE if round.own is None else 0.0
@@ -315,4 +318,5 @@ def _too_small_to_matter(round: SieveRound) -> Mask:
 
 
 def _length(round: SieveRound) -> float:
+    """The mean length of the divided updates, weighted by their factors."""
     return float(round.factors @ round.norms / round.factors.sum())

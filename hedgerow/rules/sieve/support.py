@@ -8,16 +8,17 @@ import numpy as np
 from hedgerow.layout import Array
 
 FIRST = 0.9
+"""The support with which a run starts."""
 RECOVERY = 0.005
 """It rises by this in a round in which it does not fall."""
 REVERSED = -0.6, -0.2
 """The cosines, between a long step and the next, that take away the most support and none."""
 OVERSHOT = 0.5
-"""The most that they take."""
+"""The most support that one overshoot takes away."""
 UNDONE = -0.3
 """The cosine, between a step and the smaller nodes' updates, that takes all support away."""
 GROWN = 1.6
-"""That holds only while their updates are this many times as long as they have been. Noise is undone too."""
+"""`UNDONE` applies only once their updates are this many times their least length, as noise is undone too."""
 
 
 def lost_by_overshooting(step: Array, following: Array, peak_norm: float) -> float:
