@@ -9,6 +9,7 @@ their own.
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from statistics import mode
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
@@ -76,7 +77,7 @@ class CoalitionGrid(WrappingGrid):
                 )
             if "root" in getattr(rule, "needs", ()) and attack.knows_rule and root is None:
                 raise SettingError(f"{attack.name} simulates the rule, which needs the `root` client")
-        self._coalitions.announce_taps()
+        self._coalitions.warn_if_omniscient()
 
     def state(self) -> State:
         """What the attacks remember from round to round."""
@@ -91,7 +92,7 @@ class CoalitionGrid(WrappingGrid):
         if not messages or not is_training(messages[0]):
             yield from replies(self.grid, messages, timeout)
             return
-        sent, config = instructions(messages[0].content)
+        sent, config = instructions(_main_content(messages))
         names, request = list(sent), TrainRequest.of(unpack(sent), config)
         if not (active := self._coalitions.active(request.round)):
             yield from replies(self.grid, messages, timeout)
@@ -101,11 +102,11 @@ class CoalitionGrid(WrappingGrid):
         asked = [node for message in messages if (node := message.metadata.dst_node_id) not in apart]
         buffers = [names[index] for index in request.layout.buffers]
         screen = self._screen = Screen(sent, asked, request.exchange, buffers, self._screen)
-        tap = screen if any(coalition.attack.omniscient for coalition in active) else None
+        honest_screen = screen if any(coalition.attack.omniscient for coalition in active) else None
         held: dict[int, Message] = {}
         self._counts = {}
         colluders = {node for coalition in active for node in coalition.members}
-        yield from self._gather(messages, set(asked), timeout, tap, colluders, held)
+        yield from self._gather(messages, set(asked), timeout, honest_screen, colluders, held)
 
         senders = {node: held[node].metadata.src_node_id for node in sorted(held)}
         for node, sender in senders.items():
@@ -132,12 +133,15 @@ class CoalitionGrid(WrappingGrid):
         messages: list[Message],
         waiting: set[int],
         timeout: float | None,
-        tap: Screen | None,
+        honest_screen: Screen | None,
         colluders: Collection[int],
         held: dict[int, Message],
     ) -> Iterator[Message]:
-        """Pass on each reply as it comes, but for the `waiting` colluders, whose are `held` by index."""
-        _invite(messages)
+        """Pass on each reply as it comes, but for the `waiting` colluders, whose are `held` by index.
+
+        The honest replies are also read into `honest_screen`, if an omniscient attack needs them.
+        """
+        _announce_grid(messages)
         for reply in replies(self.grid, messages, timeout):
             sender, claim = reply.metadata.src_node_id, _unmark(reply)
             if sender in waiting and reply.metadata.group_id == messages[0].metadata.group_id:
@@ -153,8 +157,8 @@ class CoalitionGrid(WrappingGrid):
                     log.warning(
                         "Drill: node %d claims a place among the attackers that is not its own", sender
                     )
-                if tap and (claim is None or node not in self._assignment):
-                    self._admit(tap, sender, reply)
+                if honest_screen and (claim is None or node not in self._assignment):
+                    self._admit(honest_screen, sender, reply)
             yield reply
         self._heard_from_any |= bool(held)
         if not self._heard_from_any and not isinstance(self.grid, StreamingGrid):
@@ -175,19 +179,25 @@ class CoalitionGrid(WrappingGrid):
             self._counts[node] = next((metrics[key] for key in COUNTS if key in metrics), 1)
 
 
+def _main_content(messages: list[Message]) -> RecordDict:
+    """The first content that holds the model which most nodes are sent."""
+    models = [id(arrays_in(message.content)) for message in messages]
+    return messages[models.index(mode(models))].content
+
+
 def _sent_own_models(messages: list[Message], main: ArrayRecord) -> list[int]:
     """The nodes that are set apart: a minority that is not sent the record that the rest share."""
     others = [each.metadata.dst_node_id for each in messages if arrays_in(each.content) is not main]
     return sorted(others) if 2 * len(others) < len(messages) else []
 
 
-def _invite(messages: list[Message]) -> None:
-    """Tell attackers of this Grid, in a copy of each content. Messages that shared one still do."""
+def _announce_grid(messages: list[Message]) -> None:
+    """Tell attackers of this Grid, in a copy of each content that keeps its type and stays shared."""
     contents = {id(message.content): message.content for message in messages}
     for key, content in contents.items():
-        contents[key] = invitation = RecordDict(dict(content.items()))
+        contents[key] = announced = type(content)(dict(content.items()))
         for name, config in (content.config_records or {"config": ConfigRecord()}).items():
-            invitation[name] = ConfigRecord({**config, COALITION: True})
+            announced[name] = ConfigRecord({**config, COALITION: True})
     for message, key in [(message, id(message.content)) for message in messages]:
         message.content = contents[key]
 

@@ -269,7 +269,7 @@ class Coalitions:
         own = {node: row for row, node in rows if node in members}
         return own, {node: row for row, node in rows if node not in attacking}
 
-    def announce_taps(self) -> None:
+    def warn_if_omniscient(self) -> None:
         for coalition in self.all:
             if coalition.attack.omniscient:
                 log.warning(

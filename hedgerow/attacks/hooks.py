@@ -42,7 +42,7 @@ class ServerHook(_Hook):
 
     def __init__(self, assignment: Mapping[int, Attack], seed: int, bits: int | None = None) -> None:
         super().__init__(assignment, seed, bits)
-        self.announce_taps()
+        self.warn_if_omniscient()
 
     def poison(
         self, screen: Screen, rule: Rule, context: Context, *, led: bool = False
@@ -81,11 +81,10 @@ class PeerHook(_Hook):
                 continue
             ids, updates = screen.updates()
             members, honest = self.rows(coalition, ids, context.round)
-            honest = dict(
-                sorted((honest | {self._node: ids.index(self._node)}).items())
-            )  # it never poisons itself
+            # The victim's own update is honest, even if it attacks others.
+            honest = dict(sorted((honest | {self._node: ids.index(self._node)}).items()))
             if not (coalition.attack.omniscient or led):
-                honest = self._overheard(members, honest)
+                honest = self._received_by(members, honest)
             if self._node not in honest:  # without the victim's model, the rest are no guide
                 honest = {}
             if coalition.attack.needs_spread and len(honest) == 1:
@@ -97,7 +96,7 @@ class PeerHook(_Hook):
                     refused[node] = why
         return refused
 
-    def _overheard(self, members: Mapping[int, int], honest: dict[int, int]) -> dict[int, int]:
+    def _received_by(self, members: Mapping[int, int], honest: dict[int, int]) -> dict[int, int]:
         """The models that the members are sent as neighbours."""
         graph = self._graph
         listeners = [] if graph.settings.has_leader else set(members).intersection(graph.aggregators)

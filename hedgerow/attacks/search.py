@@ -22,10 +22,10 @@ class InformedAttack(ColludingAttack):
 
     def craft(self, view: View) -> Array:
         assert view.defence is not None
-        return self.outwit(view, view.defence)
+        return self.craft_against(view, view.defence)
 
     @abstractmethod
-    def outwit(self, view: View, defence: KnownDefence) -> Array:
+    def craft_against(self, view: View, defence: KnownDefence) -> Array:
         """As `craft`, with the `defence` to try things on."""
 
 

@@ -63,7 +63,7 @@ class AttackSettings(Options):
 
     @property
     def omniscient(self) -> bool:
-        """Whether the attack reads honest nodes' updates, which takes a tap on the network."""
+        """Whether the attack reads honest nodes' updates, as only an eavesdropper could."""
         return self.threat in ("T1", "T3")
 
     @property

@@ -17,8 +17,9 @@ from hedgerow.client import client_app
 from hedgerow.common.errors import SettingError
 from hedgerow.experiments import launch
 from hedgerow.layout import TrainRequest
-from hedgerow.network import LocalGrid
+from hedgerow.network import LocalGrid, RoundingGrid
 from hedgerow.network.arrays import unpack
+from hedgerow.network.grid import OwnContent
 from hedgerow.scenario import Scenario
 from hedgerow.strategies import RobustStrategy
 from tests.attacks.support import ON_MODELS, Walker, model
@@ -279,15 +280,28 @@ def test_it_tells_the_strategy_who_was_revoked():
     assert grid.revoked() == {3}
 
 
-def test_nodes_that_train_their_own_models_are_neither_read_nor_replaced():
+@pytest.mark.parametrize("first", [0, 6])
+def test_nodes_that_train_their_own_models_are_neither_read_nor_replaced(first):
+    grid = drill(make("lie", nodes=LAST, knowledge="omniscient"))
     config, main = ConfigRecord({"server-round": 1}), ArrayRecord(model())
     contents = (
         RecordDict({"arrays": main.copy() if node in (6, 9) else main, "config": config})
         for node in range(NODES)
     )
     messages = [Message(content, node, "train", group_id="1") for node, content in enumerate(contents)]
-    answers = drill(make("lie", nodes=LAST, knowledge="omniscient")).send_and_receive(messages)
+    messages.insert(0, messages.pop(first))
+    answers = grid.send_and_receive(messages)
     replies = {reply.metadata.src_node_id: reply for reply in answers}
     assert np.allclose(updates_in(replies, [7, 8]), lie(honest(range(6))), atol=1e-6)
     assert np.allclose(updates_in(replies, [6, 9]), honest([6, 9]))
     assert MEMBER not in replies[9].content["metrics"]
+
+
+def test_a_nodes_own_model_is_still_rounded_apart_from_the_main_one():
+    assignment = assign([make("lie", nodes=LAST)], NODES)
+    inner = RoundingGrid(local(assignment), bits=8)
+    main = RecordDict({"arrays": ArrayRecord(model()), "config": ConfigRecord({"server-round": 1})})
+    own = OwnContent({**main, "arrays": ArrayRecord(model())})
+    messages = [Message(own if node == 6 else main, node, "train", group_id="1") for node in range(NODES)]
+    CoalitionGrid(inner, assignment).send_and_receive(messages)
+    assert {key.split("/")[1] for key in inner.rounding.state() if key.startswith("own/")} == {"6"}

@@ -1,4 +1,4 @@
-"""The attack that needs no theory of the rule: it tries things on it."""
+"""A black-box search against whichever rule is in use."""
 
 import logging
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class Adaptive(InformedAttack):
     def needs_spread(self) -> bool:
         return self.direction == "std"
 
-    def outwit(self, view: View, defence: KnownDefence) -> Array:
+    def craft_against(self, view: View, defence: KnownDefence) -> Array:
         if defence.name is None:
             log.warning(
                 "Drill: adaptive has not been told the rule, and aims at Multi-Krum. Run the strategy on "
@@ -75,8 +75,10 @@ class Adaptive(InformedAttack):
             harm = float(((verdict.update - view.mean) * signs).sum(dtype=float))
             yield harm, gamma
             weight = sum(verdict.weights[attacker] for attacker in attackers)
-            heard = weight > 0 and 2 * weight * defence.rows >= len(attackers) * sum(verdict.weights.values())
-            if heard and harm > best:
+            has_weight = weight > 0 and 2 * weight * defence.rows >= len(attackers) * sum(
+                verdict.weights.values()
+            )
+            if has_weight and harm > best:
                 low, best = gamma, harm
             else:
                 high = gamma

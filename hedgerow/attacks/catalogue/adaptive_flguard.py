@@ -24,7 +24,7 @@ class AdaptiveFlGuard(InformedAttack):
     direction: Direction = "std"
     """p points along −σ ("std"), −μ ("uv") or −sign(μ) ("sgn")."""
 
-    def outwit(self, view: View, defence: KnownDefence) -> Array:
+    def craft_against(self, view: View, defence: KnownDefence) -> Array:
         if defence.name == FLGuard.name:
             return self._search(view, defence)
         shadow = FLGuard()

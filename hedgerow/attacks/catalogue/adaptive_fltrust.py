@@ -28,7 +28,7 @@ class AdaptiveFlTrust(InformedAttack):
     def needs_spread(self) -> bool:
         return False
 
-    def outwit(self, view: View, defence: KnownDefence) -> Array:
+    def craft_against(self, view: View, defence: KnownDefence) -> Array:
         updates = view.updates
         root = updates.vector(view.mean if defence.context.root is None else defence.context.root)
         if not (length := updates.norm_of(root)):

@@ -1,4 +1,4 @@
-"""The crudest attack: every weight the same."""
+"""One value for every weight."""
 
 import numpy as np
 from pydantic import Field

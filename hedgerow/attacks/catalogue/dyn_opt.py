@@ -40,7 +40,7 @@ class DynOpt(InformedAttack):
     direction: Direction = "std"
     """p points along −σ ("std"), −μ ("uv") or −sign(μ) ("sgn")."""
 
-    def outwit(self, view: View, defence: KnownDefence) -> Array:
+    def craft_against(self, view: View, defence: KnownDefence) -> Array:
         target = self.target or _TARGETS.get(defence.name, "multi-krum")
         if target != defence.name:
             defence = defence.supposing(rules.make(target, f=len(defence.attackers)))

@@ -1,4 +1,4 @@
-"""Weight decay that no one asked for."""
+"""A steady pull of the weights towards zero."""
 
 import numpy as np
 from pydantic import Field, PositiveFloat

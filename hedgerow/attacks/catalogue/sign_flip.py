@@ -1,4 +1,4 @@
-"""Gradient ascent."""
+"""Sign flipping."""
 
 from pydantic import Field
 

@@ -1,4 +1,4 @@
-"""A little is enough, and more where it matters."""
+"""The sparse variant of "A Little Is Enough"."""
 
 from math import ceil
 from typing import ClassVar

@@ -31,7 +31,7 @@ class StatOpt(InformedAttack):
     target: Literal["krum", "trimmed-mean"] | None = None
     """The rule to aim at. By default Krum if the rule in use is built on it, and else the trimmed mean."""
 
-    def outwit(self, view: View, defence: KnownDefence) -> Array:
+    def craft_against(self, view: View, defence: KnownDefence) -> Array:
         if self.target == "krum" or (self.target is None and defence.name in KRUMS):
             return _against_krum(view, defence)
         edge, width = _beyond_the_range(view) if view.omniscient else _beyond_three_deviations(view)

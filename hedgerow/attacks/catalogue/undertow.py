@@ -1,4 +1,4 @@
-"""The strongest attack that we have found against Sieve."""
+"""Cancelling the trend of the honest updates, an attack designed against Sieve."""
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
