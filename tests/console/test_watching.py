@@ -130,6 +130,8 @@ def test_a_sweep_is_designed_and_started_and_ends_with_its_failed_cells_counted(
     user.type(user.page.get_by_label("Values of defence.rule"), "fedavg, medain")
     user.sees("did you mean 'median'", "dialog")
     user.type(user.page.get_by_label("Values of defence.rule"), "median")
+    user.type(user.page.get_by_label("Values of seed"), "0")
+    user.sees("1 cell, in 1 run.", "dialog")
     user.page.get_by_label("Setting 2").select_option("data.name")
     user.type(user.page.get_by_label("Values of data.name"), "digits, mnist")
     user.sees("2 cells", "dialog")

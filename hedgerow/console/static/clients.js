@@ -2,7 +2,7 @@
 
 import { Drawing, Legend } from "./drawing.js";
 import { Card } from "./report.js";
-import { count, html, when } from "./ui.js";
+import { count, counted, html, when } from "./ui.js";
 
 const MOST_NAMED = 8;
 
@@ -43,7 +43,7 @@ export function Clients({ clients, missing, stale }) {
     const { name, attack, judged, rejected, apart } = client;
     const [state, why] = stateOf(client, missing, stale);
     const [red, amber] = [rejected, apart].map((rounds) => (100 * rounds) / (judged || 1));
-    const rounds = `the ${count(judged)} round${judged > 1 ? "s" : ""} in which it was judged`;
+    const rounds = `the ${counted(judged, "round")} in which it was judged`;
     const fates = `rejected in ${Math.round(red)}%${apart ? ` and set apart in ${Math.round(amber)}%` : ""}`;
     const kept = `color-mix(in srgb, var(--amber) ${(100 * amber) / (100 - red || 1)}%, var(--pale))`;
     return {

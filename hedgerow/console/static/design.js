@@ -1,14 +1,14 @@
 // The page on which a scenario is designed, and from which it is run.
 
 import { api, link, save, useFollowed } from "./api.js";
-import { adopt, answer, draft, resize, send, settled, undo, withSound, write } from "./draft.js";
+import { adopt, answer, draft, resize, send, settled, undo, withValid, write } from "./draft.js";
 import { Form } from "./form.js";
 import { KitsDialog } from "./kits.js";
 import { store } from "./store.js";
 import { SubmitDialog } from "./submit.js";
 import { SweepDialog } from "./sweep.js";
 import { Topology } from "./topology.js";
-import { Button, Heading, html, Notice, Segments, toast, Unanswered } from "./ui.js";
+import { Button, counted, Heading, html, Notice, Segments, toast, Unanswered } from "./ui.js";
 import { useEffect, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 
 const LEVELS = { simple: "Simple", expert: "Expert", toml: "TOML" };
@@ -35,13 +35,13 @@ export function Design({ operator }) {
   const faults = [...view.faults, ...(view.found ?? [])];
   // The form is of the last text that the console read, so it must not be edited while there is a later one.
   const asText = level === "toml" || !view.form || Boolean(error && view.toml !== current.toml);
-  const ask = (dialog) => () => withSound(async () => setAsking(() => dialog)).catch(showFault);
+  const ask = (dialog) => () => withValid(async () => setAsking(() => dialog)).catch(showFault);
   async function download() {
     const toml = current.edits.length || current.typing ? await settled() : current.toml;
     save(`${answer.get().view.stem}.toml`, new Blob([toml]));
   }
   async function start() {
-    const { run } = await withSound((design) => api("start", { ...design, runtime: where }));
+    const { run } = await withValid((design) => api("start", { ...design, runtime: where }));
     location.hash = link("run", run);
   }
 
@@ -90,7 +90,7 @@ export function Design({ operator }) {
           faults.length > 0 &&
           html`
             <button type="button" class="link fault" onClick=${focusFault}>
-              ${faults.length === 1 ? "1 fault" : `${faults.length} faults`}
+              ${counted(faults.length, "fault")}
             </button>
           `
         }

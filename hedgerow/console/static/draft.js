@@ -26,6 +26,10 @@ let timer;
 export const unsent = ({ edits, typing }, key) =>
   [...edits, typing].findLast((edit) => edit?.key === key)?.text;
 
+/** The field `key` of the form in `view`. */
+export const fieldOf = ({ form }, key) =>
+  form.flatMap(({ fields }) => fields).find((each) => each.key === key);
+
 export const type = (key, text) => draft.set({ typing: { do: "set", key, text } });
 
 /** End the typing, add any `more` edits, and send them. The result is whether all have been made. */
@@ -102,7 +106,7 @@ export async function settled() {
 }
 
 /** Call `action` with the design, if it has no fault. One that the action finds is shown at its field too. */
-export async function withSound(action) {
+export async function withValid(action) {
   const toml = await settled();
   const { view } = answer.get();
   if (view.faults.length) throw new Error(`Mend the fault first. ${view.faults[0].reason}`);

@@ -1,7 +1,7 @@
 // The dialog for kits, which are of no use on other machines until they hold the right addresses.
 
 import { download } from "./api.js";
-import { draft, send, type, unsent, withSound } from "./draft.js";
+import { draft, fieldOf, send, type, unsent, withValid } from "./draft.js";
 import { Dialog, html } from "./ui.js";
 
 const SERVER = { key: "network.server", label: "The server's address", example: "fl.example.org:9092" };
@@ -12,10 +12,10 @@ const PEERS = {
 };
 
 export function KitsDialog({ view, onClose }) {
-  const fields = new Map(view.form.flatMap((group) => group.fields).map((field) => [field.key, field]));
-  const { key, label, example } = fields.get("federation.mode").value.includes("decentral") ? PEERS : SERVER;
-  const address = unsent(draft.use(), key) ?? fields.get(key).value;
-  const provision = () => withSound((design) => download(`${view.stem}-kits.tar.gz`, "kits", design));
+  const hasPeers = fieldOf(view, "federation.mode").value.includes("decentral");
+  const { key, label, example } = hasPeers ? PEERS : SERVER;
+  const address = unsent(draft.use(), key) ?? fieldOf(view, key).value;
+  const provision = () => withValid((design) => download(`${view.stem}-kits.tar.gz`, "kits", design));
   return html`
     <${Dialog} title="Kits for real machines" verb="Download" action=${provision} onClose=${onClose}>
       <p>

@@ -5,7 +5,7 @@ import { absences, Clients } from "./clients.js";
 import { Confirmation } from "./confirmation.js";
 import { adopt } from "./draft.js";
 import { ChartCard, Facts, Folded, loadPlotly, tableCard } from "./report.js";
-import { Button, count, Heading, html, Notice, Pill, Unanswered } from "./ui.js";
+import { Button, count, counted, Heading, html, Notice, Pill, Unanswered } from "./ui.js";
 import { useMemo, useState } from "./vendor/hooks.js";
 
 const MOST_IN_ROW = 16;
@@ -71,7 +71,7 @@ function Results({ path, name, Actions }) {
     <div class="progress">
       <${Pill} status=${error ? "unknown" : status} />
       <progress value=${done} max=${total} aria-label="Progress" />
-      ${total > 0 && `${count(done)} of ${count(total)} ${unit}s${failed ? `, ${count(failed)} failed` : ""}`}
+      ${total > 0 && `${count(done)} of ${counted(total, unit)}${failed ? `, ${count(failed)} failed` : ""}`}
     </div>
     <${Notice} text=${error?.message} />
     <${Notice} text=${view.error} />

@@ -1,20 +1,18 @@
 // Submitting the design to the standing federation.
 
 import { api } from "./api.js";
-import { withSound } from "./draft.js";
+import { fieldOf, withValid } from "./draft.js";
 import { count, Dialog, html } from "./ui.js";
 
 /** Queue the design as a job, or with `axes` as a sweep, and show the queue. */
 export async function submit(axes) {
-  await withSound(({ toml }) => api("federation/submit", { toml, axes }));
+  await withValid(({ toml }) => api("federation/submit", { toml, axes }));
   location.hash = "#federation";
 }
 
 /** Who would run the job. */
 export function Members({ view }) {
-  const stated = view.form
-    .flatMap(({ fields }) => fields)
-    .find(({ key }) => key === "federation.nodes").value;
+  const stated = fieldOf(view, "federation.nodes").value;
   const [nodes, why] = stated ? [Number(stated), "as Nodes says"] : [view.size, "which is the whole federation"];
   return html`<p>${nodes && `It is for ${count(nodes)} nodes, node-0 to node-${nodes - 1}, ${why}.`}</p>`;
 }

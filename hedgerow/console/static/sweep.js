@@ -1,9 +1,9 @@
 // The dialog in which the design is crossed with lists of values, and started as a sweep.
 
 import { api, link, released } from "./api.js";
-import { draft, withSound } from "./draft.js";
+import { draft, withValid } from "./draft.js";
 import { Members, submit } from "./submit.js";
-import { Button, count, Dialog, html } from "./ui.js";
+import { Button, count, counted, Dialog, html } from "./ui.js";
 import { useEffect, useState } from "./vendor/hooks.js";
 
 const FIRST_AXES = [
@@ -32,15 +32,13 @@ export function SweepDialog({ view, where, onClose }) {
   }, [axes, size]);
 
   const change = (at, changes) => draft.set({ axes: axes.with(at, { ...axes[at], ...changes }) });
-  const add = () => {
-    const key = ["attack.name", ...Object.keys(keys)].find(
-      (key) => key in keys && !axes.some((axis) => axis.key === key),
-    );
-    draft.set({ axes: [...axes, { key, text: "" }] });
-  };
+  const unused = ["attack.name", ...Object.keys(keys)].find(
+    (key) => key in keys && !axes.some((axis) => axis.key === key),
+  );
+  const add = () => draft.set({ axes: [...axes, { key: unused, text: "" }] });
   async function start() {
     if (where === "federation") return submit(axes);
-    const { run } = await withSound(({ toml }) => api("sweep/start", { toml, axes }));
+    const { run } = await withValid(({ toml }) => api("sweep/start", { toml, axes }));
     location.hash = link("run", run);
   }
   return html`
@@ -82,7 +80,7 @@ export function SweepDialog({ view, where, onClose }) {
           </div>
         `,
       )}
-      <${Button} action=${add}>Vary another setting<//>
+      <${Button} action=${add} disabled=${!unused}>Vary another setting<//>
       <p role="status" class=${error ? "fault plan" : "note plan"}>
         ${error?.message ?? (plan && described(plan))}
       </p>
@@ -91,5 +89,5 @@ export function SweepDialog({ view, where, onClose }) {
 }
 
 const described = ({ cells, runs, inapplicable }) =>
-  `${count(cells)} cells, in ${count(runs)} runs.` +
+  `${counted(cells, "cell")}, in ${counted(runs, "run")}.` +
   (inapplicable.length ? ` ${count(inapplicable.length)} cannot run: ${inapplicable[0]}` : "");

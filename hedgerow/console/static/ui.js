@@ -106,6 +106,9 @@ export function Dialog({ title, verb, action, danger, stays, onClose, children }
 
 export const count = (number) => number.toLocaleString("en");
 
+/** A number with its `noun`, as in "1 run" and "2 runs". */
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
 const [DAY, TIME] = [{ dateStyle: "medium" }, { timeStyle: "medium" }];
 
 /** A time in seconds of the Unix epoch, with its date unless that is today. */
