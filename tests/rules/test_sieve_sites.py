@@ -5,6 +5,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from hedgerow import rules
+from hedgerow.common.errors import SettingError
 from hedgerow.experiments.launch import run
 from hedgerow.scenario import Scenario
 
@@ -215,3 +216,9 @@ def test_steps_that_leave_the_small_sites_behind_lose_their_support():
     rule = rules.Sieve()
     weight_of_a_large_claim([(4, 1)] * 3 + [(4, -3)], rule)
     assert rule.state()["support"] < 0.1
+
+
+@pytest.mark.parametrize("weight", [0, -1, np.nan])
+def test_a_weight_in_the_context_must_be_positive(weight):
+    with pytest.raises(SettingError, match="the weight of node 1 should be from"):
+        rules.Sieve()(np.eye(3), context=rules.Context(weights={0: 1, 1: weight, 2: 1}))

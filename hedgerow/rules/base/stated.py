@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
@@ -25,6 +25,7 @@ class WeightedRule(Rule):
 
     def _run(self, source: SourceMatrix, context: Context) -> tuple[Outcome, Updates]:
         stated = context.weights or {node_index(name): each for name, each in (self.weights or {}).items()}
+        _check_weights(stated)
         least = min(stated.values(), default=0)  # for a node that has joined since
         weights = dict.fromkeys(source.ids, least) | dict(stated) if stated else None
         return super()._run(source, replace(context, weights=weights))
@@ -64,9 +65,13 @@ def check_stated(rule: Rule, weights: Mapping[int, float] | None, trusted: Colle
             check_reads(type(rule), option)
             if strays := [node for node in nodes if not isinstance(node, Integral)]:
                 raise SettingError(f"{option} takes node ids, which are integers, not {strays[0]!r:.60}")
-    if weights and not isinstance(weights, Mapping):
+    _check_weights(weights or {})
+
+
+def _check_weights(weights: Mapping[Any, float]) -> None:
+    if not isinstance(weights, Mapping):
         raise SettingError("weights should map each node's id to its weight")
-    for node, weight in (weights or {}).items():
+    for node, weight in weights.items():
         if not (isinstance(weight, Real) and LIGHTEST <= float(weight) <= HEAVIEST):
             raise SettingError(
                 f"the weight of node {node} should be from {LIGHTEST:g} to {HEAVIEST:g}, not {weight!r:.60}"
