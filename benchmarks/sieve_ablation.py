@@ -73,6 +73,7 @@ PARTS = {
     "Scaled size": ("weigh_scaled_size", compact(SAMPLED, "adaptive, disguised", rounds=80)),
     "Spectrum": (("structure.LIMIT", 1e9), sites("5 by Dirichlet 0.5", "shrink")),
     "Lean": (("structure.LEAN", 1e9), sites("5 by Dirichlet 0.5", "adaptive")),
+    "Lean, among unequal sites": (("structure.LEAN", 1e9), sites("5 unequal", "adaptive")),
     "The adaptive radius": (("spread.RADIUS", (1.5, 1.5)), sites("20 by Dirichlet 0.1")),
     "Moving averages": ("weigh_moving_averages", sites("5 by Dirichlet 0.5", "poisonedfl, disguised")),
     "Clusters": ("leave_out_clusters", compact(SAMPLED, "lie, disguised, z = 0.5")),
