@@ -83,7 +83,7 @@ def leans(blocks: Floats, voters: Mask) -> Floats:
 
 def of_rank_one(updates: Updates, shapes: Sequence[Shape], random: np.random.Generator) -> Mask:
     """Whose update of the last matrix moves the outputs in one direction alone, as skewed labels do."""
-    places = [place for place, shape in enumerate(shapes) if len(shape) > 1 and prod(shape)]
+    places = [place for place, shape in enumerate(shapes) if len(shape) > 1 and all(shape)]
     if not places:
         return np.zeros(updates.n, bool)
     start, shape = sum(map(prod, shapes[: places[-1]])), _as_matrix(shapes[places[-1]])
