@@ -294,5 +294,7 @@ def test_a_rounded_run_is_the_same_in_one_process_over_grpc_and_resumed(tmp_path
         == played("resumed", resume=True)
         != played("exact", bits=None)
     )
-    last, size = read_run(tmp_path / "apart").rounds[-1], 4 * 4 * (64 * 256 + 256 * 128 + 128 * 10)
-    assert max(last["bytes-sent"], last["bytes-received"]) < size / 10
+    size = 4 * 4 * (64 * 256 + 256 * 128 + 128 * 10)
+    # Round 1 starts every node off, and round 4 starts off the attacker's own model.
+    for line in read_run(tmp_path / "apart").rounds[1:3]:
+        assert max(line["bytes-sent"], line["bytes-received"]) < size / 10
