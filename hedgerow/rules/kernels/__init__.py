@@ -33,7 +33,7 @@ class Backend(Protocol):
         """Two rows: each ‖x‖² and ⟨x, v⟩, in double precision. No vector means zero."""
 
     def gaps(self, matrix: Native, point: Native) -> Floats:
-        """Each ‖x − point‖², to the matrix's precision at least, and with the range of a double."""
+        """Each ‖x − point‖², in double precision."""
 
     def gram(self, matrix: Native, centre: Native, exact: bool = False) -> Floats:
         """The Gram matrix of x₁ − c, …, xₙ − c and, last, c. `exact` multiplies in double precision."""

@@ -53,18 +53,18 @@ def add(matrix: Array, rows: list[Array]) -> Array:
 
 
 def measure(matrix: Array, vector: Array | None) -> Floats:
-    return _row_sums(loops.measure, matrix, vector, 2)
+    return _measure(matrix, None, vector)
 
 
 def gaps(matrix: Array, point: Array) -> Floats:
-    return _row_sums(loops.gaps, matrix, point)
+    return _measure(matrix, point, None)[0]
 
 
-def _row_sums(loop: Callable[..., None], matrix: Array, vector: Array | None, *kinds: int) -> Floats:
+def _measure(matrix: Array, point: Array | None, vector: Array | None) -> Floats:
     def part(start: int, stop: int) -> Floats:
-        out = np.zeros((*kinds, len(matrix) + 3))
-        loop(matrix, vector, out, start, stop)
-        return out[..., :-3]
+        out = np.empty((2, len(matrix) + 3))
+        loops.measure(matrix, point, vector, out, start, stop)
+        return out[:, :-3]
 
     return _total(_split(part, matrix))
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.rules.kernels import TINY
 from hedgerow.rules.kernels.compiler import compiled, fused, reordered
 from hedgerow.rules.kernels.networks import RUN
 from hedgerow.rules.kernels.vectors import (
@@ -28,64 +27,30 @@ PANEL = 512
 """The columns of a Gram panel: `WIDTH` rows of it stay in the first-level cache."""
 BAND = 32 * HEIGHT
 """Rows of a Gram panel that stay in the second-level cache together."""
-STRIP = 4096
-"""The columns whose squared differences are summed in the matrix's own precision."""
 
 
 @reordered
-def measure(matrix: Any, vector: Any, out: Any, start: int, stop: int) -> None:
-    """Write each row's ‖x‖² and ⟨x, vector⟩ to `out`, which is padded to fours of rows.
+def measure(matrix: Any, point: Any, vector: Any, out: Any, start: int, stop: int) -> None:
+    """Write each row's ‖x − point‖² and ⟨x − point, vector⟩ to `out`, which is padded to fours of rows.
 
-    `vector` may be None, for zero, and the loop is then compiled without it.
+    Either may be None, for zero, and the loop is then compiled without it.
     """
-    other = matrix[0, start:stop] if vector is None else vector[start:stop]
+    last = len(matrix) - 1
+    origin = matrix[0, start:stop] if point is None else point[start:stop]
+    other = origin if vector is None else vector[start:stop]
     for i in range(0, len(matrix), 4):
-        p, q, r, u = _four_rows(matrix, i, start, stop)
+        p, q = matrix[i, start:stop], matrix[min(i + 1, last), start:stop]
+        r, u = matrix[min(i + 2, last), start:stop], matrix[min(i + 3, last), start:stop]
         aa = bb = cc = dd = av = bv = cv = dv = 0.0
         for k in range(len(p)):
-            a, b, c, d = np.float64(p[k]), np.float64(q[k]), np.float64(r[k]), np.float64(u[k])
+            centre = 0.0 if point is None else np.float64(origin[k])
+            a, b, c, d = p[k] - centre, q[k] - centre, r[k] - centre, u[k] - centre
             aa, bb, cc, dd = aa + a * a, bb + b * b, cc + c * c, dd + d * d
             if vector is not None:
                 v = other[k]
                 av, bv, cv, dv = av + a * v, bv + b * v, cv + c * v, dv + d * v
         for k in range(4):
             out[0, i + k], out[1, i + k] = (aa, bb, cc, dd)[k], (av, bv, cv, dv)[k]
-
-
-@reordered
-def gaps(matrix: Any, point: Any, out: Any, start: int, stop: int) -> None:
-    """Add each row's ‖x − point‖² to `out`, which is padded to fours of rows.
-
-    A sum that may have overflowed or underflowed is taken again in double precision.
-    """
-    for i in range(0, len(matrix), 4):
-        for left in range(start, stop, STRIP):
-            right = min(left + STRIP, stop)
-            origin, rows = point[left:right], _four_rows(matrix, i, left, right)
-            p, q, r, u = rows
-            aa = bb = cc = dd = matrix.dtype.type(0)
-            for k in range(len(p)):
-                a, b, c, d = p[k] - origin[k], q[k] - origin[k], r[k] - origin[k], u[k] - origin[k]
-                aa, bb, cc, dd = aa + a * a, bb + b * b, cc + c * c, dd + d * d
-            for k in range(4):
-                square = (aa, bb, cc, dd)[k]
-                out[i + k] += square if TINY < square < np.inf else _exact_gap(rows[k], origin)
-
-
-@reordered
-def _exact_gap(row: Any, point: Any) -> float:
-    total = 0.0
-    for k in range(len(row)):
-        total += (np.float64(row[k]) - point[k]) ** 2
-    return total
-
-
-@compiled
-def _four_rows(matrix: Any, i: int, start: int, stop: int) -> Any:
-    """Parts of the rows from i, which memory serves faster together. Past the end, the last repeats."""
-    last = len(matrix) - 1
-    p, q = matrix[i, start:stop], matrix[min(i + 1, last), start:stop]
-    return p, q, matrix[min(i + 2, last), start:stop], matrix[min(i + 3, last), start:stop]
 
 
 @reordered
