@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hedgerow.common.text import printable
 from hedgerow.federation.status import device_figures, notes_on
 
 Item = Mapping[str, Any]
@@ -27,7 +28,7 @@ def describe(status: Item) -> str:
     ended = [job for job in jobs if job["status"] not in ("queued", "running")]
     if jobs := [job for job in jobs if job not in ended[:-MOST_ENDED]]:
         lines += ["", *_table(("JOB", "STATUS", "SUBMITTED", "PROGRESS", "TITLE"), list(map(_job, jobs)))]
-        lines += [f"job {job['id']}: {_one_line(job['error'])}" for job in jobs if job["error"]]
+        lines += [f"job {job['id']}: {printable(job['error'], None)}" for job in jobs if job["error"]]
     elif status["standing"]:
         lines += ["", "No job has been submitted."]
     return "\n".join(lines)
@@ -56,13 +57,9 @@ def _job(job: Item) -> Sequence[object]:
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [list(map(_one_line, row)) for row in (heads, *rows)]
+    cells = [list(map(printable, row)) for row in (heads, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def _one_line(text: object) -> str:
-    return "".join(character if character.isprintable() else " " for character in str(text))
 
 
 def _when(seconds: float) -> str:

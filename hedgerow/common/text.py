@@ -22,6 +22,10 @@ def first_few(items: Iterable[str], most: int, separator: str = ", ") -> str:
     return separator.join(texts[:most]) + (f" and {len(texts) - most:,} more" if texts[most:] else "")
 
 
-def printable(text: object, length: int = 200) -> str:
-    """Another machine's `text`, cut to `length` and without the characters that could control a terminal."""
-    return "".join(filter(str.isprintable, str(text)[:length]))
+def printable(text: object, length: int | None = 200) -> str:
+    r"""Another machine's `text` on one line, cut to `length`, with a space for each control character.
+
+    >>> printable("no data\nat\x1b[2Jall", 14)
+    'no data at [2J'
+    """
+    return "".join(character if character.isprintable() else " " for character in str(text)[:length])
