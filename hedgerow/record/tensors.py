@@ -21,12 +21,17 @@ def write_tensors(path: Path, arrays: Mapping[str, Array], *, private: bool = Fa
     stored = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     pairs = [name for name, array in stored.items() if array.dtype == np.complex128]
     stored |= {name: stored[name][..., None].view(np.float64) for name in pairs}
+    try:
+        _check_memory(2 * sum(array.nbytes for array in stored.values()))  # `save` makes two copies
+    except MemoryError as error:
+        raise HedgerowError(f"cannot write {path}: this machine has too little memory. {error}") from None
     write_atomically(path, save(stored, {"complex": json.dumps(pairs)} if pairs else None), private=private)
 
 
 def read_tensors(path: Path) -> State:
     try:
         with safe_open(path, "numpy") as file:
+            _check_memory(path.stat().st_size)
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
             pairs = json.loads((file.metadata() or {}).get("complex", "[]"))
         return arrays | {name: arrays[name].view(np.complex128)[..., 0] for name in arrays.keys() & pairs}
@@ -48,6 +53,14 @@ def read_state(path: Path) -> tuple[State, dict[str, Any]]:
     if not np.array_equal(state.pop("checksum", -1), _checksum(state)):
         raise _damaged(path, "its checksum does not match")
     return state, json.loads(state.pop("origin").tobytes())
+
+
+def _check_memory(size: int) -> None:
+    """Raise `MemoryError` unless `size` bytes can be had. Safetensors would panic, or abort the process."""
+    try:
+        np.empty(size, np.uint8)
+    except MemoryError:
+        raise MemoryError(f"It needs {size / 1e6:,.0f} MB more") from None
 
 
 def _checksum(arrays: State) -> int:

@@ -1,14 +1,17 @@
 """A damaged run directory is refused and left as it is, or goes on to what an unbroken run gives."""
 
 import json
+import resource
 import shutil
 import struct
 from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 from safetensors.numpy import load_file, save
 
+from hedgerow.common.children import Child
 from hedgerow.common.errors import HedgerowError
 from hedgerow.experiments.launch import run
 from hedgerow.record import RunDirectory, read_run, read_runs
@@ -160,6 +163,26 @@ def test_state_is_private_and_comes_back_as_it_went(tmp_path):
     write_state(tmp_path / "state", state, {"node": 1})
     np.testing.assert_equal(read_state(tmp_path / "state"), (state, {"node": 1}))
     assert not (tmp_path / "state").stat().st_mode & 0o077
+
+
+def short_of_memory(file, spare):
+    """What writing and then reading 100 MB raise, with `spare` bytes of memory left."""
+    write_state(file, state := {"weights": np.ones(100_000_000, np.uint8)}, {})
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + spare,) * 2)
+    with pytest.raises(HedgerowError) as writing:
+        write_state(file, state, {"later": True})
+    with pytest.raises(MemoryError):
+        read_state(file)
+    return str(writing.value)
+
+
+@pytest.mark.parametrize("spare", [50_000_000, 150_000_000])
+def test_a_checkpoint_that_does_not_fit_in_memory_is_named_and_the_last_one_kept(tmp_path, spare):
+    file, quiet = tmp_path / CHECKPOINT, {"RUST_BACKTRACE": "0"}  # printing one would hang without memory
+    with Child(f"{__name__}:short_of_memory", file, spare, environment=quiet) as child:
+        error = child.result()
+    assert error == f"cannot write {file}: this machine has too little memory. It needs 200 MB more"
+    assert read_state(file)[1] == {}
 
 
 @pytest.mark.parametrize("name", [ROUNDS, SUMMARY])
