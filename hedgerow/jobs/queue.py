@@ -3,6 +3,7 @@
 NUMBER/submission.json   the signed job, or a sweep's jobs
 NUMBER/entry.json        its status
 NUMBER/results/          its run directory, or its sweep directory
+last-errors.json         each node's last error
 """
 
 import time

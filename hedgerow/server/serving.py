@@ -89,7 +89,7 @@ class Server:
     def open(
         cls, kit: Kit, queue: Queue | None = None, default_metrics: str | None = SERVER_METRICS
     ) -> Iterator[Self]:
-        status = StatusTracker()
+        status = StatusTracker(queue)
         with (
             listening(kit, status, queue) as grid,
             monitored(kit.scenario, grid.roster.nodes, lambda: status.quorum(), default_metrics) as monitor,

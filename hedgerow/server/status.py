@@ -12,6 +12,7 @@ from hedgerow.jobs.messages import VERSION
 from hedgerow.jobs.queue import Queue, QueueEntry
 from hedgerow.record import Line
 from hedgerow.server.job_grid import JobGrid
+from hedgerow.server.last_errors import LastErrors
 
 MOST_ENDED = 100
 """How many of the jobs that have ended are listed. Any can be fetched."""
@@ -20,7 +21,7 @@ MOST_ENDED = 100
 class StatusTracker:
     """Follows the run that is going. The verdicts on the nodes are of that run, or of the last one."""
 
-    def __init__(self) -> None:
+    def __init__(self, queue: Queue | None = None) -> None:
         self._started = time.time()
         self.progress: dict[str, int] = {}
         self.job: int | None = None
@@ -29,8 +30,7 @@ class StatusTracker:
         self.stall: Callable[[], str | None] = lambda: None
         """What the round is waiting for, if it cannot go on."""
         self._changed = Condition()
-        self._errors: dict[str, dict[str, Any]] = {}
-        """By node, the `job`, `round` and `detail` of its last error, which outlasts its run."""
+        self._errors = LastErrors(queue.path if queue else None)
         self.begin({})
 
     @contextmanager
@@ -60,9 +60,14 @@ class StatusTracker:
         self._late: Counter[str] = Counter()
         self._ages: dict[str, int] = {}
         for line in recorded:
-            self.observe(line)
+            self._count(line)
+        self._errors.save()
 
     def observe(self, line: Line) -> None:
+        self._count(line)
+        self._errors.save()
+
+    def _count(self, line: Line) -> None:
         self.progress = self.progress | {"round": line["round"]}
         accepted = line["weights"].keys() - line["reasons"].keys()
         self._accepted.update(accepted)
@@ -74,9 +79,7 @@ class StatusTracker:
         verdicts = {name: {"kind": "accepted", "detail": discounts.get(name, "")} for name in accepted}
         verdicts |= line["reasons"]
         self._latest = self._latest | {name: (line["round"], verdict) for name, verdict in verdicts.items()}
-        for name, reason in (*line["reasons"].items(), *line.get("evaluation-errors", {}).items()):
-            if reason["kind"] == "error":
-                self._errors[name] = {"job": self.job, "round": line["round"], "detail": reason["detail"]}
+        self._errors.add(self.job, line)
 
     def report(self, grid: JobGrid, queue: Queue | None) -> dict[str, Any]:
         entries = queue.entries() if queue else []
@@ -134,7 +137,7 @@ class StatusTracker:
                     "late-updates": self._late[name],
                     "age": self._ages.get(name, 0),
                     "verdict": verdict,
-                    "last-error": self._errors.get(name),
+                    "last-error": self._errors.of(name),
                     "device": {
                         key.removeprefix("device-"): value
                         for key, value in grid.devices.get(node, {}).items()
