@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, PrivateAttr
 
 from hedgerow.common.errors import SettingError
+from hedgerow.common.states import nest, part
 from hedgerow.layout import Array
 from hedgerow.rules.algebra import lowest, mask, principal_scores, product
 from hedgerow.rules.base import Context, Rule
@@ -53,10 +54,20 @@ class Window:
     """What the next refit trains on: the rounds since the last, at the only columns that it can choose."""
 
     size: Array
-    """The model's d, and the number of rounds held."""
+    """`d` and `rounds`, as the one array that a checkpoint holds."""
     columns: Indices
     """The shortlist for the high-variance view, then the random view's columns."""
     rows: Array
+
+    @property
+    def d(self) -> int:
+        """The number of values in an update."""
+        return int(self.size[0])
+
+    @property
+    def rounds(self) -> int:
+        """The number of rounds that `rows` hold."""
+        return int(self.size[1])
 
 
 class FLGuard(Rule):
@@ -92,10 +103,11 @@ class FLGuard(Rule):
         return self._branches
 
     def aggregate(self, updates: Updates, f: int, context: Context) -> Outcome:
-        if self._window is not None and self._window.size[0] != updates.d:
-            raise SettingError(f"flguard was fitted to {self._window.size[0]} values, not {updates.d}")
-        first = None if self._branches else self._extended(updates, context)
-        branches = self._branches if first is None else self._fit(first, context)
+        if self._window is not None and self._window.d != updates.d:
+            raise SettingError(f"flguard was fitted to {self._window.d} values, not {updates.d}")
+        # Before any refit there are no branches, so the first round is judged by a fit to its own updates.
+        first_window = None if self._branches else self._extended(updates, context)
+        branches = self._fit(first_window, context) if first_window else self._branches
         votes = [
             branch.majority(updates.columns(branch.columns).array(), self.linkage) for branch in branches
         ]
@@ -105,8 +117,8 @@ class FLGuard(Rule):
             return f"in the smaller cluster on the {views} coordinates"
 
         def remember() -> None:
-            window = first or self._extended(updates, context)
-            if window.size[1] < self.period:
+            window = first_window or self._extended(updates, context)
+            if window.rounds < self.period:
                 self._branches, self._window = branches, window
             else:
                 self._branches = self._fit(window, context)
@@ -117,7 +129,7 @@ class FLGuard(Rule):
     def _extended(self, updates: Updates, context: Context) -> Window:
         """The window with this round added. Its first round settles the columns."""
         window = self._window
-        if window is None or not window.size[1]:
+        if window is None or not window.rounds:
             variances = np.concatenate(
                 [_variances(updates.columns(span).array()) for span in updates.spans()]
             )
@@ -127,12 +139,12 @@ class FLGuard(Rule):
             columns = np.concatenate([np.sort(shortlist), np.sort(sample)])
             window = Window(np.array([updates.d, 0]), columns, np.empty((0, len(columns)), np.float32))
         rows = np.concatenate([window.rows, updates.columns(window.columns).array()])
-        return Window(np.array([updates.d, window.size[1] + 1]), window.columns, rows)
+        return Window(np.array([updates.d, window.rounds + 1]), window.columns, rows)
 
     def _fit(self, window: Window, context: Context) -> tuple[Branch, ...]:
         from hedgerow.rules.flguard import contrastive
 
-        width, total = min(self.width, window.size[0]), len(window.columns)
+        width, total = min(self.width, window.d), len(window.columns)
         views = np.sort(lowest(-_variances(window.rows[:, :-width]), width)), np.arange(total - width, total)
 
         def fit(view: int) -> Branch:
@@ -146,15 +158,15 @@ class FLGuard(Rule):
             return tuple(in_parallel(fit, len(views)))
 
     def state(self) -> dict[str, Array]:
-        parts = zip((*VIEWS, "window"), (*self._branches, self._window), strict=True) if self._window else ()
-        return {f"{name}/{key}": array.copy() for name, part in parts for key, array in vars(part).items()}
+        if self._window is None:
+            return {}
+        branches = {view: vars(branch) for view, branch in zip(VIEWS, self._branches, strict=True)}
+        return {key: array.copy() for key, array in nest(**branches, window=vars(self._window)).items()}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        def part(name: str) -> dict[str, Array]:
-            return {key.split("/")[1]: array.copy() for key, array in state.items() if key.startswith(name)}
-
-        self._branches = tuple(Branch(**part(view)) for view in VIEWS) if state else ()
-        self._window = Window(**part("window")) if state else None
+        state = {key: array.copy() for key, array in state.items()}
+        self._branches = tuple(Branch(**part(state, view)) for view in VIEWS) if state else ()
+        self._window = Window(**part(state, "window")) if state else None
 
 
 def _variances(rows: Array) -> Array:
