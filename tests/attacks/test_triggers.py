@@ -111,6 +111,7 @@ def test_rows_without_names_have_numbered_columns():
         ({"colour": [1, 0]}, "one for each channel"),
         ({"columns": {"a": 1}}, "needs a table"),
         ({"columns": {"a": 1}, "opacity": 0.5}, "`opacity` is for a pattern"),
+        ({"unlearning": 5}, "no effect without `search`"),
         ({"pieces": 2, "piece": 2}, "from 0 to 1"),
     ],
 )

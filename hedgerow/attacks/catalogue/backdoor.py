@@ -85,6 +85,10 @@ class Backdoor(BackdoorAttack):
         if self.columns and (self.search or changed):
             key = changed[0] if changed else "search"
             raise SettingError(f"`{key}` is for a pattern, which `columns` takes the place of", key=key)
+        if not self.search and self.unlearning not in (0, type(self).model_fields["unlearning"].default):
+            raise SettingError(
+                "`unlearning` would have no effect without `search`", key="unlearning", unused=True
+            )
         if self.size and not isinstance(self.trigger, str):
             raise SettingError("a trigger that is given as rows has their size", key="size")
         if (self.piece or 0) >= self.pieces:
