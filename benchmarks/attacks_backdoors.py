@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hedgerow.experiments import launch
-from hedgerow.experiments.sweep.worker import quieten
+from hedgerow.experiments.sweep.worker import log_errors_only
 from hedgerow.record import read_run
 from hedgerow.scenario import Scenario
 
@@ -43,7 +43,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="~/data")
     data = parser.parse_args().data
-    quieten()
+    log_errors_only()
     print(
         f"| Attack | Accuracy | Success | Control | Success in round {ROUNDS} | Lifespan |\n"
         + "|---" * 6

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hedgerow.common.children import Child
 from hedgerow.experiments.sweep.pool import ONE_THREAD
-from hedgerow.experiments.sweep.worker import quieten
+from hedgerow.experiments.sweep.worker import log_errors_only
 
 
 class Runs:
@@ -35,7 +35,7 @@ class Runs:
 
 def play_rows(script, out, data, rows):
     module = import_module(script)
-    quieten()  # after Flower has set its own level
+    log_errors_only()  # after Flower has set its own level
     for table, arguments in rows:
         module.TABLES[table][1](Runs(out, data, module.play), *arguments)
 

@@ -40,7 +40,7 @@ class Attack(AttackSettings):
         """The part of the attacker with this `rank` among the attack's nodes. With None, the whole attack."""
         return self
 
-    def worked_out(self, attackers: int, nodes: int) -> dict[str, float]:
+    def derived_options(self, attackers: int, nodes: int) -> dict[str, float]:
         """By option, the values that the attack works out where `attackers` of `nodes` run it."""
         return {}
 

@@ -51,12 +51,12 @@ class AttackingClient(NumPyClient):
             raise SettingError(f'{self.attack.name} runs in set rounds, so the config needs "server-round"')
         if not self.attack.active(round_of(config)):
             return self.client.fit(parameters, config)
-        arrays, examples, metrics = self.strike(parameters, config)
+        arrays, examples, metrics = self.malicious_fit(parameters, config)
         examples *= self.attack.inflate
         return arrays, examples, {**metrics, MEMBER: self.node} if config.get(COALITION) else metrics
 
     @abstractmethod
-    def strike(self, parameters: list[Array], config: FitConfig) -> Fit:
+    def malicious_fit(self, parameters: list[Array], config: FitConfig) -> Fit:
         """`fit`, in one of the attack's rounds."""
 
     def train(self, parameters: list[Array], config: FitConfig) -> Fit:
@@ -90,7 +90,7 @@ class PoisonedClient(AttackingClient):
             raise SettingError(f"{loader} would go on loading the clean data. {advice}")
         self._poisoned = wrap_data(dataset, node=node, seed=seed)
 
-    def strike(self, parameters: list[Array], config: FitConfig) -> Fit:
+    def malicious_fit(self, parameters: list[Array], config: FitConfig) -> Fit:
         with replaced(self.client, dataset=self._poisoned):
             return self.client.fit(parameters, config)
 
@@ -134,7 +134,7 @@ class TamperingClient(AttackingClient):
         super().__init__(client, attack, node, seed)
         self._tamper = tamper
 
-    def strike(self, parameters: list[Array], config: FitConfig) -> Fit:
+    def malicious_fit(self, parameters: list[Array], config: FitConfig) -> Fit:
         request = TrainRequest.of(parameters, config)
         arrays, examples, metrics = self.train(parameters, config)
         rng = seeds.generator(self.seed, "tamper", self.node, request.round)
@@ -150,7 +150,7 @@ class MemberClient(AttackingClient):
         super().__init__(client, attack, node, seed)
         self._prepare = prepare
 
-    def strike(self, parameters: list[Array], config: FitConfig) -> Fit:
+    def malicious_fit(self, parameters: list[Array], config: FitConfig) -> Fit:
         return self._prepare(parameters, config)
 
 
@@ -165,9 +165,9 @@ class ColludingClient(MemberClient):
         self._together = _local_coalition(attack)
         self._place = self._together.join(self)
 
-    def strike(self, parameters: list[Array], config: FitConfig) -> Fit:
+    def malicious_fit(self, parameters: list[Array], config: FitConfig) -> Fit:
         if config.get(COALITION):
-            return super().strike(parameters, config)  # the Grid crafts from this, and replaces it
+            return super().malicious_fit(parameters, config)  # the Grid crafts from this, and replaces it
         if self.attack.omniscient:
             raise SettingError(f"omniscient {self.attack.name} must see the honest updates: {_GRID}")
         return self._together.fit(self._place, parameters, config)

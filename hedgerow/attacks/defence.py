@@ -46,7 +46,7 @@ class KnownDefence:
         """Whether the rule has this option switched on, or this part of its state filled in."""
         return bool(getattr(self._rule, feature, False))
 
-    def supposing(self, rule: Rule, **context: Any) -> "KnownDefence":
+    def with_rule(self, rule: Rule, **context: Any) -> "KnownDefence":
         """The same round under another rule."""
         changed = replace(self.context, **context)
         return KnownDefence(rule, changed, self._reference, self._ids, self.attackers, self.rows)

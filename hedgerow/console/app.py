@@ -33,14 +33,14 @@ REPORT_CSS = Path(page.__file__).with_name("assets") / "report.css"
 Names = Annotated[list[str], Query(alias="run")]
 
 
-class Order(BaseModel):
+class RunRequest(BaseModel):
     """A request to stop or resume a run."""
 
     run: str
     rounds: int | None = None
 
 
-class Subject(BaseModel):
+class CommandTarget(BaseModel):
     """The node or the job that an operator's command is about."""
 
     node: str = ""
@@ -121,15 +121,15 @@ def _run_routes(app: FastAPI, permissions: Permissions, library: Library, comman
         return _json({"run": name})
 
     @app.post("/api/stop")
-    def stop(order: Order) -> Response:
-        if not (command := library.find(order.run).command):
+    def stop(asked: RunRequest) -> Response:
+        if not (command := library.find(asked.run).command):
             raise SettingError("this console did not start that run, so it cannot stop it")
         command.stop()
         return _json({})
 
     @app.post("/api/resume")
-    def resume(order: Order) -> Response:
-        if not (entry := library.find(order.run)).is_local:
+    def resume(asked: RunRequest) -> Response:
+        if not (entry := library.find(asked.run)).is_local:
             raise SettingError(
                 "that run may be a sweep's or a server's; the command that began it resumes it"
             )
@@ -140,7 +140,7 @@ def _run_routes(app: FastAPI, permissions: Permissions, library: Library, comman
         if (run := entry.run()).summary["status"] in LIVE:
             raise SettingError("that run is going already")
         draft = Draft(run.scenario, permissions)
-        scenario = (draft if order.rounds is None else draft.ending_at(order.rounds)).runnable()
+        scenario = (draft if asked.rounds is None else draft.ending_at(asked.rounds)).runnable()
         if scenario.rounds < len(run.rounds) + (run.summary["status"] == "finished"):
             raise SettingError(f"it has played {len(run.rounds):,} rounds; ask for more than that")
         commands.run(scenario.table(), entry.path, entry.runtime)
@@ -178,7 +178,7 @@ def _result_routes(app: FastAPI, library: Library) -> None:
 
 def _federation_routes(app: FastAPI, permissions: Permissions, federation: StandingFederation) -> None:
     operator = federation.operator
-    commands: dict[str, Callable[[Subject], Any]] = {
+    commands: dict[str, Callable[[CommandTarget], Any]] = {
         "cancel": lambda given: operator.cancel(given.job),
         "fetch": lambda given: {"run": federation.fetch(given.job, permissions.runs)},
         "invite": lambda given: federation.invite(given.node),
@@ -208,10 +208,10 @@ def _federation_routes(app: FastAPI, permissions: Permissions, federation: Stand
         return _json({})
 
     @app.post("/api/federation/{command}")
-    def give(command: str, subject: Subject) -> Response:
+    def give(command: str, target: CommandTarget) -> Response:
         if command not in commands:
             raise MissingError(f"there is no command {command!r:.40}")
-        return _json(commands[command](subject))
+        return _json(commands[command](target))
 
 
 def _json(view: Any) -> Response:

@@ -99,7 +99,7 @@ class StandingFederation:
         return {"command": f"hedgerow join {token} --out kit", "hours": INVITATION_HOURS}
 
     def revoke(self, name: str) -> None:
-        """Tell the server, and strike `name` off the roster among the kits too, if they are here."""
+        """Tell the server, and take `name` off the roster among the kits too, if they are here."""
         self.operator.revoke(name)
         with self._lock, suppress(SettingError):
             self._kit_set().revoke(name)

@@ -79,11 +79,11 @@ class LibraryEntry:
     def summary(self) -> dict[str, Any]:
         """As it is now, which a run that is going, or was killed, has not written."""
         # The lock is looked at first, since a run writes its last summary before it lets go.
-        now, begun = self._going(), (self.path / SUMMARY).exists()
+        now, begun = self._live_status(), (self.path / SUMMARY).exists()
         stored = read_summary(self.path) if begun else {"status": "stopped"}
         now = now or read_ending(self.path, self.path / SUMMARY)
         if not now and stored["status"] == "running":
-            now = self._going() or KILLED
+            now = self._live_status() or KILLED
         return stored | _follower(self.path).read()[1] | now if now or not begun else stored
 
     def results(self) -> Run | Sweep:
@@ -106,10 +106,12 @@ class LibraryEntry:
         """The status of `sweep`, which is "ended" if every cell has been tried and some failed."""
         counts = sweep.counts()
         if counts["pending"] or not sweep.cells:
-            return self._going() or read_ending(self.path, self.path / MANIFEST) or {"status": "stopped"}
-        return self._going() or {"status": "ended" if counts["failed"] else "finished"}
+            return (
+                self._live_status() or read_ending(self.path, self.path / MANIFEST) or {"status": "stopped"}
+            )
+        return self._live_status() or {"status": "ended" if counts["failed"] else "finished"}
 
-    def _going(self) -> dict[str, Any]:
+    def _live_status(self) -> dict[str, Any]:
         if self.command and self.command.alive:
             return {"status": "stopping" if self.command.stopping else "running", "error": None}
         return {"status": "running", "error": None} if is_in_use(self.path) else {}

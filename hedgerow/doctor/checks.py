@@ -41,7 +41,7 @@ def examine(
     yield (certificate := kits.certificate(kit))
     if certificate.failed:
         return
-    yield from kits.privacy(kit)
+    yield from kits.key_permissions(kit)
     if kit.manifest.role == "operator":
         yield reach.standing_server(kit)
         return

@@ -48,7 +48,7 @@ def certificate(kit: Kit) -> Finding:
     return Finding("ok", "certificate", text)
 
 
-def privacy(kit: Kit) -> Iterator[Finding]:
+def key_permissions(kit: Kit) -> Iterator[Finding]:
     """Whether others can read its secrets. Copying a kit, by memory stick above all, can lose permissions."""
     if IS_WINDOWS or not kit.folder.stat().st_mode & 0o011:  # on Windows, a file's mode says nothing of it
         return
@@ -79,7 +79,7 @@ def permissions(kit: Kit) -> Iterator[Finding]:
 def _clients(kit: Kit, stay: bool) -> int:
     count = len(Enrolment(kit).nodes())
     if not stay:
-        kit.scenario.defence.check(_quorate(count, kit.scenario.network.quorum or 1, "add"))
+        kit.scenario.defence.check(_check_quorum(count, kit.scenario.network.quorum or 1, "add"))
     return count
 
 
@@ -87,10 +87,10 @@ def _sources(kit: Kit) -> int:
     roster, graph = kit.roster(), kit.scenario.graph
     roster.admit(kit.credentials.certificate)  # or the roster is another federation's, or out of date
     heard = set(graph.sources.get(kit.node) or graph.readers(kit.node)).intersection(roster.nodes())
-    return _quorate(len(heard), quorum(kit.scenario, kit.node), "renew")
+    return _check_quorum(len(heard), quorum(kit.scenario, kit.node), "renew")
 
 
-def _quorate(count: int, needed: int, command: str) -> int:
+def _check_quorum(count: int, needed: int, command: str) -> int:
     if count < needed:
         raise HedgerowError(
             f"{count} nodes, for a quorum of {needed}; run `hedgerow kits {command}`, or lower network.quorum"

@@ -48,11 +48,11 @@ def links(kit: Kit) -> Iterator[Finding]:
         yield _handshake(kit, SERVER, scenario.network.server, None)
     elif role != "server":
 
-        def greet(node: int) -> Finding:
+        def handshake_with(node: int) -> Finding:
             return _handshake(kit, node_name(node), scenario.network.peer(node), node_name(node))
 
         with ThreadPoolExecutor(16) as pool:
-            yield from pool.map(greet, scenario.graph.neighbours(kit.node))
+            yield from pool.map(handshake_with, scenario.graph.neighbours(kit.node))
 
 
 def standing_server(kit: Kit) -> Finding:

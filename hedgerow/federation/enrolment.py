@@ -144,7 +144,7 @@ class Enrolment(Roster):
     def chain(self, certificate: x509.Certificate) -> bytes:
         return (pem_of(certificate) + pem_of(self._issuer.certificate)).encode()
 
-    def shut_out(self, name: str, now: int) -> None:
+    def revoke_with_tokens(self, name: str, now: int) -> None:
         """Refuse every certificate of `name`, and every token for it that was issued before `now`."""
         node_index(name)
         with self._lock:

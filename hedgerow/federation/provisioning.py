@@ -116,7 +116,7 @@ class KitSet:
             self._share_roster()
 
     def revoke(self, name: str) -> bool:
-        """Strike `name` off the roster here, and say whether that is enough: if it was invited, it is not."""
+        """Take `name` off the roster here, and say whether that is enough: if it was invited, it is not."""
         self._check_known(name, *(invited := self._invited()))
         if name in self._roster.names():
             self._roster.revoke(name)

@@ -74,7 +74,7 @@ class Fetcher:
         """By peer, at most one request about a round, and one that asks only whether it is there."""
         self._credits: defaultdict[int, float] = defaultdict(lambda: 1.0)
         self._routes: dict[int, list[int]] = {}
-        self._dead_ends: set[tuple[int, ...]] = set()
+        self._broken_routes: set[tuple[int, ...]] = set()
 
     def fetch(
         self, origins: Sequence[int], want: Want, number: int, seconds: float, avoid: Collection[int] = ()
@@ -93,7 +93,7 @@ class Fetcher:
         yield from (
             (origin, Rejection("absent", "it has yet to answer for an earlier round")) for origin in late
         )
-        with self._transport.store.held_up():
+        with self._transport.store.waiting():
             while waiting and (left := max(each.due for each in waiting.values()) - time.monotonic()) > 0:
                 try:
                     answer = arrivals.get(timeout=min(left, LONGEST_BLOCK))
@@ -107,9 +107,9 @@ class Fetcher:
         """Whether `node` has yet to answer for a round."""
         return (node, True) in self._pending
 
-    def forget_dead_ends(self) -> None:
+    def forget_broken_routes(self) -> None:
         """Until this is called, no model is asked for along a route that was found broken."""
-        self._dead_ends = set()
+        self._broken_routes = set()
 
     def _run(self, request: _Request, avoid: set[int], arrivals: "SimpleQueue[Answer]") -> None:
         """Try the route that last worked, and then others that share no relay with those that failed."""
@@ -120,7 +120,9 @@ class Fetcher:
         try:
             route = (self._routes.pop(origin, None) if is_model else None) or find(origin, node, avoid)
             while route:
-                if not (is_model and any(tuple(route[at:]) in self._dead_ends for at in range(len(route)))):
+                if not (
+                    is_model and any(tuple(route[at:]) in self._broken_routes for at in range(len(route)))
+                ):
                     answer = self._persist(request, route)
                 if not isinstance(answer, Rejection):
                     self.answered.add(origin)
@@ -155,7 +157,7 @@ class Fetcher:
                 return content
             if question.is_relayed and Blocked.is_in(content):
                 if not (blocked := Blocked.of(content)).is_full or asked - heard > deadline:
-                    self._dead_ends.add(tuple(route[-blocked.hops - 2 :]))
+                    self._broken_routes.add(tuple(route[-blocked.hops - 2 :]))
                     return Rejection("absent", printable(blocked.reason))
             elif isinstance(status := self._status(question, content), Rejection):
                 return status

@@ -43,7 +43,9 @@ class Learner:
         self.client = factory.client(self._context)
         self._is_custom = factory.task.custom_client(node) is not None
         gradients = scenario.training.exchange == "gradients"
-        self._stepping = Stepping(self.client, server_optimizer(scenario.training)) if gradients else None
+        self._stepping = (
+            OptimizingClient(self.client, server_optimizer(scenario.training)) if gradients else None
+        )
         self._honest = self._stepping or self.client
         self._attack = scenario.attackers.get(node)
         self._poisoner = scenario.drill.wrap(self._honest, node)
@@ -75,12 +77,12 @@ class Learner:
     def loss(self, arrays: list[Array]) -> float:
         """A model's loss on a fixed sample of the peer's training data."""
         judge, unit = self._judge
-        return float(judge.evaluate(_lent(judge, arrays), {"server-round": self._round})[0]) / unit
+        return float(judge.evaluate(_safe_to_pass(judge, arrays), {"server-round": self._round})[0]) / unit
 
     def scores(self, model: ArrayRecord, number: int) -> dict[str, float]:
         """The client's own figures for `model`, if it gives any."""
         loss, examples, metrics = self.client.evaluate(
-            _lent(self.client, unpack(model)), {"server-round": number}
+            _safe_to_pass(self.client, unpack(model)), {"server-round": number}
         )
         figures: Any = {"loss": loss, **metrics} if examples else {}
         return {key: float(value) for key, value in figures.items() if isinstance(value, Real)}
@@ -105,7 +107,7 @@ class Learner:
         return self._factory.trainer(self._node, Samples(x, y, data.num_classes)), variance or 1.0
 
 
-class Stepping(ClientWrapper):
+class OptimizingClient(ClientWrapper):
     """Applies a client's gradient with `optimizer`, as a server would. A repeated round starts afresh."""
 
     def __init__(self, client: NumPyClient, optimizer: Optimizer) -> None:
@@ -119,19 +121,19 @@ class Stepping(ClientWrapper):
         request, asked = TrainRequest.of(parameters, config), config | {"exchange": "gradients"}
         if request.round != self._round:
             self._round, self._before = request.round, self.after
-        arrays, examples, metrics = self.client.fit(_lent(self.client, parameters), asked)
+        arrays, examples, metrics = self.client.fit(_safe_to_pass(self.client, parameters), asked)
         gradient, weights = map(request.layout.flatten, (arrays, parameters))
         step, self.after = self.optimizer.step(gradient, weights, self._before)
         return request.layout.unflatten(np.subtract(weights, step, out=weights), arrays), examples, metrics
 
 
-def _lent(client: NumPyClient, arrays: list[Array]) -> list[Array]:
+def _safe_to_pass(client: NumPyClient, arrays: list[Array]) -> list[Array]:
     """Copies, unless the client is known only to read what it is given."""
-    return arrays if type(client) in (TorchClient, Stepping) else [array.copy() for array in arrays]
+    return arrays if type(client) in (TorchClient, OptimizingClient) else [array.copy() for array in arrays]
 
 
 def _fit(client: NumPyClient, screen: Screen, config: dict[str, Any]) -> RecordDict:
-    arrays, examples, metrics = client.fit(_lent(client, screen.sent), dict(config))
+    arrays, examples, metrics = client.fit(_safe_to_pass(client, screen.sent), dict(config))
     arrays = TrainRequest(screen.sent, screen.layout, screen.exchange, 0).completed(arrays)
     names = screen.names if len(arrays) == len(screen.names) else map(str, range(len(arrays)))
     figures = {"num-examples": int(examples), "loss": float(metrics.get("loss", "nan"))}

@@ -50,7 +50,7 @@ class LocalPeers:
         published: dict[Stage, dict[int, PublishedModel]] = {"settled": {}}
         published["trained"] = {node: peer.train(number) for node, peer in self.peers.items()}
         # A follower looks only to those before it in the succession, and a trainer to aggregators.
-        for node in dict.fromkeys([*self._graph.succession(number), *self.peers]):
+        for node in dict.fromkeys([*self._graph.leader_order(number), *self.peers]):
             published["settled"][node] = self.peers[node].settle(partial(self._fetch, published, node))
         views = {
             node_name(node): (self.peers[node].account() if node in self.peers else proxy_view(number))

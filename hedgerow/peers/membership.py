@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 CALL_SECONDS, FIRST_REMINDER, REMINDER_SECONDS, LONGEST_PAUSE = 2.0, 3.0, 30.0, 2.0
 
-WITNESSES = 8
+NEAREST_PEERS = 8
 """The fewest peers that are asked which round it is, where the federation has so many."""
 
 
@@ -41,7 +41,7 @@ class Membership:
         """Wait for `quorum` of `sources`, then a while for all `partners`, unless the run is under way."""
         self.wait_for(sources, quorum)
         limit, store = time.monotonic() + self._network.gather, self._transport.store
-        for there, is_news in self._poll({*partners, *self._witnesses()}):
+        for there, is_news in self._poll({*partners, *self._nearest_peers()}):
             if not (missing := sorted(set(partners) - there)):
                 return
             is_under_way = self._reached(there) > store.completed + KEPT_ROUNDS
@@ -89,7 +89,9 @@ class Membership:
     def reached(self) -> int:
         """The last round that most of the nearest peers, and at least two, say they have settled."""
         self._fetcher.answered.clear()
-        return self._reached(next(there for there, is_news in self._poll(self._witnesses()) if not is_news))
+        return self._reached(
+            next(there for there, is_news in self._poll(self._nearest_peers()) if not is_news)
+        )
 
     def finish(self, last: int) -> list[int]:
         """Stay until no one needs this peer's models or relaying. Return the learners that it ends without.
@@ -139,15 +141,15 @@ class Membership:
                 # A question to a distant peer takes the time of every relay, so it is put less often.
                 hops = len(self._graph.path(asked[-1], self._node, failed) or ()) if asked else 1
                 pause = hops * (POLL_SECONDS + (time.monotonic() - started) / 10)
-                with self._transport.store.held_up():
+                with self._transport.store.waiting():
                     time.sleep(min(pause, LONGEST_PAUSE + hops))
 
-    def _witnesses(self) -> list[int]:
-        return self._enrolled(self._others)[: max(WITNESSES, len(self._neighbours))]
+    def _nearest_peers(self) -> list[int]:
+        return self._enrolled(self._others)[: max(NEAREST_PEERS, len(self._neighbours))]
 
     def _reached(self, there: Collection[int]) -> int:
         statuses = self._fetcher.statuses
-        claims = sorted(statuses[node].completed if node in there else 0 for node in self._witnesses())
+        claims = sorted(statuses[node].completed if node in there else 0 for node in self._nearest_peers())
         return claims[(len(claims) - 1) // 2] if len(claims) > 1 else 0
 
     def _enrolled(self, nodes: Sequence[int]) -> list[int]:

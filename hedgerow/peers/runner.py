@@ -18,7 +18,7 @@ from hedgerow.jobs.clients import ClientFactory
 from hedgerow.jobs.recording import Observer, conclude, record_rounds
 from hedgerow.monitoring import Monitor, serving
 from hedgerow.peers.fetcher import Fetcher
-from hedgerow.peers.membership import WITNESSES, Membership
+from hedgerow.peers.membership import NEAREST_PEERS, Membership
 from hedgerow.peers.memory import check_memory, model_bytes
 from hedgerow.peers.peer import Peer, proxy_view
 from hedgerow.peers.quorum import quorum
@@ -119,7 +119,7 @@ class Runner:
     def lines(self, completed: int) -> Iterator[Line]:
         """Run the rounds after `completed`, and yield a line for each."""
         last, name = self._scenario.rounds, node_name(self._transport.node)
-        self._stand_at(completed)
+        self._publish_round(completed)
         if completed < last:
             self._assemble(completed + 1)
         while (number := self._store.completed + 1) <= last:
@@ -140,11 +140,11 @@ class Runner:
         self._fetcher.is_behind = False
         if (reached := min(self._membership.reached(), self._scenario.rounds - 1)) > number:
             log.info("the others are ahead; skipping to round %d", reached + 1)
-            self._stand_at(reached)
+            self._publish_round(reached)
             for missed in range(number + 1, reached + 1):
                 yield merged(missed, {}, self._scenario.scores)
 
-    def _stand_at(self, completed: int) -> None:
+    def _publish_round(self, completed: int) -> None:
         """Publish the model as that round's, since followers that are further behind need one now."""
         if self._peer:
             self._store.post("settled", completed, PublishedModel(RecordDict({"arrays": self._peer.model})))
@@ -154,8 +154,8 @@ class Runner:
         """Under leaders only the first one waits for everyone. The rest wait for it, and for those nearby."""
         graph, node = self._scenario.graph, self._transport.node
         needed, partners = self.quorum, [*self.sources, *self._readers]
-        if graph.settings.has_leader and (leader := graph.succession(number)[0]) != node:
-            needed, partners = min(needed, WITNESSES // 2), [leader]
+        if graph.settings.has_leader and (leader := graph.leader_order(number)[0]) != node:
+            needed, partners = min(needed, NEAREST_PEERS // 2), [leader]
         self._membership.assemble(self.sources, needed, {*partners, *graph.neighbours(node)})
 
     def _run_round(self, peer: Peer, number: int) -> Line:
@@ -163,7 +163,7 @@ class Runner:
         if number > KEPT_ROUNDS:  # posting this round takes down an earlier one
             list(self._fetcher.fetch(self._stragglers, "done", number - KEPT_ROUNDS, self._deadline))
         self._store.post("trained", number, trained)
-        self._fetcher.forget_dead_ends()
+        self._fetcher.forget_broken_routes()
         self._stalled_since = None
         self._store.post("settled", number, peer.settle(partial(self._fetch, number), self._await_absent))
         self._store.complete(number)
@@ -184,11 +184,11 @@ class Runner:
         if self._stalled_since is None:
             self._stalled_since = time.monotonic()
         # A peer may answer that it is there, and still fail to send its model.
-        with self._store.held_up():
+        with self._store.waiting():
             time.sleep(min((time.monotonic() - self._stalled_since) / 4, LONGEST_RETRY))
         why = f"round {outcome.round} cannot be settled, as {outcome.skipped}"
         self._membership.wait_for(absent, 1, why, self._stalled_since)
-        self._fetcher.forget_dead_ends()
+        self._fetcher.forget_broken_routes()
         return True
 
     def _watch(self, number: int) -> Line:

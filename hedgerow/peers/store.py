@@ -95,7 +95,7 @@ class ModelStore:
             return held, self._held.get(want, {}).get(held)
 
     @contextmanager
-    def held_up(self) -> Iterator[None]:
+    def waiting(self) -> Iterator[None]:
         """Within this the peer waits for others, which is not to count against it."""
         self._free_since = None
         try:

@@ -17,7 +17,7 @@ ABSENT, APART = -1, -0.5
 def rejection_map(run: Run) -> Chart:
     attackers = run.summary.get("attackers", {})
     everyone = set[str]().union(*(line[key] for line in run.rounds for key in ("weights", "reasons")))
-    names = _most_telling(run, everyone)
+    names = _shown_nodes(run, everyone)
     span = ceil(len(run.rounds) / MOST_COLUMNS) or 1
     shares = _rejected_shares(run, names, span)
     trace = {
@@ -60,7 +60,7 @@ def _reason(line: Line, name: str) -> str:
     return f"{fate}, at age {age}" if (age := line.get("ages", {}).get(name)) else fate
 
 
-def _most_telling(run: Run, everyone: set[str]) -> list[str]:
+def _shown_nodes(run: Run, everyone: set[str]) -> list[str]:
     """Attackers, then honest nodes. If they are too many, those that the defence got most wrong."""
     attackers, counts = run.summary.get("attackers", {}), Counter(run.summary["rejections"])
     counts.update({name: it["rounds"] for name, it in run.summary.get("apart", {}).items()})

@@ -152,7 +152,7 @@ class Control:
         return _frames_of(file)
 
     def _revoke(self, given: Arguments) -> bool:
-        self._roster.shut_out(given.node, given.now)
+        self._roster.revoke_with_tokens(given.node, given.now)
         self._grid.enforce_roster()
         log.warning("the operator revoked %s", given.node)
         return given.node in self._roster.names()

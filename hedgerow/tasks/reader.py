@@ -161,7 +161,9 @@ class Reader:
                 data, self.left_out = choose_encoding(sheets, names, self.data)
             if not data.features:
                 kinds = ", ".join(f"{name} holds {kind}" for name, kind in self.left_out.items())
-                first.blame([first.start], "no column other than the label can be an input", f"{kinds:.300}")
+                first.add_fault(
+                    [first.start], "no column other than the label can be an input", f"{kinds:.300}"
+                )
                 first.check()
             self._columns = {"label": label_column(first, data), "features": data.features}
             splits = encoded(splits, data)

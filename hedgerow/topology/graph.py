@@ -42,7 +42,7 @@ class Graph:
         # A leader must hear everyone, so under one every peer forwards.
         self._carriers = set(self.members) - set(() if settings.has_leader else self.learners)
         _refuse_parts(self._links, self.members, "")
-        self._heard = self._hearing()
+        self._heard = self._reception()
         self.sources = {node: self._heard[:, node].nonzero()[0].tolist() for node in self.learners}
         """The nodes whose models each learner takes in."""
         if not settings.has_leader and len(self.aggregators) < len(self.members):
@@ -90,11 +90,11 @@ class Graph:
     def leaders(self, node: int, round: int) -> list[int]:
         """Whose aggregate `node` takes in `round`: the first of these that it can reach and trust."""
         if self.settings.has_leader:
-            return self.succession(round)
+            return self.leader_order(round)
         return [node] if node in self.aggregators else _rotated(self.sources[node], round - 1)
 
     @lru_cache(maxsize=1)  # noqa: B019  (in one process, every peer asks about the same round)
-    def succession(self, round: int) -> list[int]:
+    def leader_order(self, round: int) -> list[int]:
         """The leader of `round`, then those who stand in for it."""
         settings, nodes = self.settings, self.aggregators
         if settings.rotation == "random":
@@ -136,7 +136,7 @@ class Graph:
             "links": [[node_name(a), node_name(b)] for a, b in np.argwhere(self._links).tolist()],
         }
 
-    def _hearing(self) -> Matrix:
+    def _reception(self) -> Matrix:
         """True at [a, b] if b takes in a's models. A trainer hears aggregators alone."""
         roles = np.array(self.roles)
         learns, aggregates = np.isin(roles, ("aggregator", "trainer")), roles == "aggregator"

@@ -111,9 +111,9 @@ def test_a_damaged_kit_is_a_finding(folder, name, monkeypatch):
 def test_a_key_that_others_can_read_is_noticed(folder):
     kit = Kit.load(folder / "node-0")
     kit.folder.chmod(0o755)
-    assert not list(kits.privacy(kit))
+    assert not list(kits.key_permissions(kit))
     kit.credentials.key_file.chmod(0o644)
-    says(*kits.privacy(kit), "warning", f"chmod 600 {kit.credentials.key_file}")
+    says(*kits.key_permissions(kit), "warning", f"chmod 600 {kit.credentials.key_file}")
 
 
 def test_a_roster_too_short_for_a_quorum_is_a_fault(folder):
@@ -166,7 +166,7 @@ def test_an_operator_learns_whether_the_server_takes_jobs(folder, tmp_path):
 
 def test_a_server_that_stays_is_not_held_to_its_kits_job(folder):
     server = Kit.load(folder / "server", changes={"network.quorum": 3, "data.name": "none.csv"})
-    Enrolment(server).shut_out("node-1", 0)
+    Enrolment(server).revoke_with_tokens("node-1", 0)
     says(*kits.roster(server), "fault", "2 nodes, for a quorum of 3")
     says(*kits.roster(server, stay=True), "ok", "2 nodes")
     says(kits.data(server, stay=True), "ok", "each submitted job")

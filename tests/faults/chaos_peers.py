@@ -37,7 +37,7 @@ class Federation:
     def run(self):
         def train(peer, number):
             for fault in self.clock.begin(number):
-                self.simulation.spawn(None, self._strike, fault)
+                self.simulation.spawn(None, self._inject, fault)
             self.simulation.sleep(ROUND_SECONDS)
             if self._struck("error", peer.node):
                 raise TrainingError
@@ -67,7 +67,7 @@ class Federation:
             break
         self._left.discard(node)
 
-    def _strike(self, fault):
+    def _inject(self, fault):
         for node in self._left.intersection(fault.nodes):
             if fault.kind == "kill":
                 self.simulation.kill(node)

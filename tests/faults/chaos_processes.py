@@ -27,7 +27,7 @@ def play(schedule, folder):
         while ends or any(federation.commands[node].running for node in federation.judged):
             while waiting and waiting[0].round <= federation.rounds() + 1:
                 fault = waiting.pop(0)
-                federation.strike(fault)
+                federation.inject(fault)
                 ends[fault] = time.monotonic() + min(fault.seconds, LONGEST_SECONDS)
             for fault in [fault for fault, end in ends.items() if end < time.monotonic()]:
                 del ends[fault]
@@ -49,7 +49,7 @@ class _Federation:
         own = {"network": network, "threads": 1, "monitoring.address": "127.0.0.1:0"}
         scenario = Scenario.parse(override(schedule.table, own))
         self._kits, self._has_peers = KitSet.provision(scenario, folder).folder, schedule.has_peers
-        self._strikes = Counter()
+        self._active_faults = Counter()
         self.judged = sorted({*nodes} - {*scenario.attackers}) if self._has_peers else [SERVER]
         self.commands = {node: self._start(node) for node in {*self.judged, *nodes}}
 
@@ -57,8 +57,8 @@ class _Federation:
         records = (self._kit(node) / "run" / "rounds.jsonl" for node in self.judged)
         return max((record.read_bytes().count(b"\n") for record in records if record.exists()), default=0)
 
-    def strike(self, fault):
-        self._strikes.update(fault.nodes)
+    def inject(self, fault):
+        self._active_faults.update(fault.nodes)
         for command in map(self.commands.get, fault.nodes):
             if fault.kind in ("kill", "error"):
                 command.kill()
@@ -66,8 +66,8 @@ class _Federation:
                 os.kill(command.pid, signal.SIGSTOP)
 
     def heal(self, fault):
-        self._strikes.subtract(fault.nodes)
-        for node in (node for node in fault.nodes if not self._strikes[node]):
+        self._active_faults.subtract(fault.nodes)
+        for node in (node for node in fault.nodes if not self._active_faults[node]):
             if self.commands[node].running:
                 os.kill(self.commands[node].pid, signal.SIGCONT)
             else:

@@ -90,7 +90,7 @@ def test_routes_are_as_short_as_networkx_finds(seed):
 
 def test_leadership_rotates():
     def turns(federation, rounds=600):
-        return [federation.succession(number)[0] for number in range(1, rounds + 1)]
+        return [federation.leader_order(number)[0] for number in range(1, rounds + 1)]
 
     assert turns(led(4, roles={"node-1": "trainer"}), 5) == [0, 2, 3, 0, 2]
     drawn = turns(led(3, leader="random"))
@@ -98,7 +98,7 @@ def test_leadership_rotates():
     assert min(Counter(drawn).values()) > 160
     shares = Counter(turns(led(3, capacity={"node-0": 4})))
     assert [shares[node] for node in range(3)] == pytest.approx([400, 100, 100], abs=3)
-    assert sorted(led(4, leader="random").succession(7)) == [0, 1, 2, 3]
+    assert sorted(led(4, leader="random").leader_order(7)) == [0, 1, 2, 3]
 
 
 def test_weights_for_gossip():

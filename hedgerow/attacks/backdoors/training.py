@@ -28,10 +28,10 @@ class BackdoorClient(PoisonedClient):
             self._model = LocalModel(client, attack.name)
             self._clean = read(self.client.dataset, None)
 
-    def strike(self, parameters: list[Array], config: FitConfig) -> Fit:
+    def malicious_fit(self, parameters: list[Array], config: FitConfig) -> Fit:
         attack = self.attack
         if attack.boost == 1 and not attack.changes_training:
-            return super().strike(parameters, config)
+            return super().malicious_fit(parameters, config)
         if attack.needs_model:
             attack = attack.tuned(self._model.holding(parameters), self._clean)
             self._poisoned = attack.poisoned_copy(self.client.dataset, node=self.node, seed=self.seed)

@@ -46,7 +46,7 @@ class Adaptive(InformedAttack):
                 "Drill: adaptive has not been told the rule, and aims at Multi-Krum. Run the strategy on "
                 "hedgerow.attacks.coalition.CoalitionGrid(grid, assignment, rule=strategy.rule)"
             )
-            defence = defence.supposing(rules.make("multi-krum", f=len(defence.attackers)))
+            defence = defence.with_rule(rules.make("multi-krum", f=len(defence.attackers)))
         names = [self.direction] if self.direction else get_args(Direction)
         directions = [p for name in names if (p := view.direction(name, view.radius)).any()]
         if directions and defence.rows < 3 and not view.omniscient and defence.name != "fedavg":

@@ -29,7 +29,7 @@ class AdaptiveFlGuard(InformedAttack):
             return self._search(view, defence)
         shadow = FLGuard()
         shadow.restore(view.memory)
-        crafted = self._search(view, defence.supposing(shadow))
+        crafted = self._search(view, defence.with_rule(shadow))
         sent = np.broadcast_to(crafted, view.own.shape)[: len(defence.attackers)]
         shadow(np.concatenate([view.reference, sent]), context=defence.context)
         view.memory.update(shadow.state())

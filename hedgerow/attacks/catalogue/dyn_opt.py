@@ -43,7 +43,7 @@ class DynOpt(InformedAttack):
     def craft_against(self, view: View, defence: KnownDefence) -> Array:
         target = self.target or _TARGETS.get(defence.name, "multi-krum")
         if target != defence.name:
-            defence = defence.supposing(rules.make(target, f=len(defence.attackers)))
+            defence = defence.with_rule(rules.make(target, f=len(defence.attackers)))
         direction = view.direction(self.direction, view.radius)
         if target == "dnc":
             gamma = largest(lambda gamma: defence.admits(view.mean + gamma * direction))

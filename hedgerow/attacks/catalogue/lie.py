@@ -31,14 +31,14 @@ class LieFamily(ColludingAttack):
             )
         return super().among(attackers, nodes)
 
-    def worked_out(self, attackers: int, nodes: int) -> dict[str, float]:
+    def derived_options(self, attackers: int, nodes: int) -> dict[str, float]:
         if isinstance(self.z, float):
             return {"z": self.z}
         return {"z": max(supported_z(attackers, nodes), 0 if self.z == "formula" else self.least_z)}
 
     def z_in(self, view: View) -> float:
         """z for the nodes that take part in this round."""
-        return self.worked_out(view.attackers, view.nodes)["z"]
+        return self.derived_options(view.attackers, view.nodes)["z"]
 
 
 class Lie(LieFamily):

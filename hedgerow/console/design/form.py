@@ -23,7 +23,7 @@ TASK = ("data", "model")
 
 def form(draft: Draft) -> list[dict[str, Any]]:
     """For each section, its key, what it is about, and its fields."""
-    notes, federation = _worked_out(draft), draft.federation
+    notes, federation = _derived_options(draft), draft.federation
     also = {*notes, *(["federation.topology"] if federation and federation.has_peers else [])}
     has_app, resolved = "app.path" in draft.values, {"app.path": "none"}
     simple = {key: options for key, options in SIMPLE.items() if not (has_app and key in TASK)}
@@ -63,13 +63,13 @@ def form(draft: Draft) -> list[dict[str, Any]]:
     ]
 
 
-def _worked_out(draft: Draft) -> dict[str, str]:
+def _derived_options(draft: Draft) -> dict[str, str]:
     """By key, what the attacks work out from the number of attackers, such as LIE's z."""
     notes = {}
     if scenario := draft.scenario:
         for number, (attack, names) in enumerate(zip(scenario.attack, draft.coalitions, strict=True)):
             attackers, nodes = _odds(scenario, set(map(node_index, names)))
-            for option, value in attack.worked_out(attackers, nodes).items():
+            for option, value in attack.derived_options(attackers, nodes).items():
                 notes[f"attack.{number}.{option}"] = (
                     f"{option} = {value:.4g} where {attackers} of {nodes} attack"
                 )

@@ -63,9 +63,9 @@ class RayPool:
 
 def run_remotely(table: dict[str, Any]) -> tuple[Ending, dict[str, bytes]]:
     """Run the scenario `table`, and return its ending and its run directory's files by their paths."""
-    from hedgerow.experiments.sweep.worker import quieten, run
+    from hedgerow.experiments.sweep.worker import log_errors_only, run
 
-    quieten()
+    log_errors_only()
     with TemporaryDirectory(prefix="hedgerow-") as folder:
         ending, files = run(table, Path(folder)), filter(Path.is_file, Path(folder).rglob("[!.]*"))
         return ending, {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}

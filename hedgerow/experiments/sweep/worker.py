@@ -15,7 +15,7 @@ from hedgerow.record.sweeps import Ending, attempt
 from hedgerow.scenario import build
 
 
-def quieten() -> None:
+def log_errors_only() -> None:
     """A worker's process logs only errors: the sweep reports its cells."""
     logging.getLogger("flwr").setLevel(logging.ERROR)
     logging.getLogger("hedgerow").setLevel(logging.ERROR)
@@ -36,7 +36,7 @@ def serve(pool: Connection) -> None:
             pool.send(what)
 
     os.dup2(2, 1)  # what a user's code prints stays out of the sweep's results
-    quieten()
+    log_errors_only()
     with suppress(EOFError, ConnectionError):
         while True:
             table, out = pool.recv()

@@ -114,9 +114,9 @@ def whole_rows(lines: list[str], delimiter: str, sheet: Sheet, needed: int) -> b
                 continue
             short.append(at + 1)
         kept[at:end] = False
-    sheet.blame(unclosed, "a quotation mark is left open, or text follows it")
-    sheet.blame(stray, f"{first_stray!r:.40} stands in a column that the header does not name")
-    sheet.blame(
+    sheet.add_fault(unclosed, "a quotation mark is left open, or text follows it")
+    sheet.add_fault(stray, f"{first_stray!r:.40} stands in a column that the header does not name")
+    sheet.add_fault(
         short, f"the row has fewer cells than the header's {width}", "add the missing ones or delete it"
     )
     sheet.lines = np.flatnonzero(kept & starts) + 1

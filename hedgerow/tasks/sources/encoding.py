@@ -103,7 +103,7 @@ class Encoding:
             return self.fill[fold(name)]
         if own_median and not gaps.all():
             return float(np.median(values[~gaps]))
-        sheet.blame(
+        sheet.add_fault(
             sheet.lines[gaps], f"column {name!r} has no value", "fill it in, or give one in data.fill"
         )
         return 0
@@ -123,12 +123,12 @@ def numbers_in(sheet: Sheet, name: str, advice: str) -> Array:
                 why, advice = f"does not use the decimal mark {sheet.mark!r}", ""
             else:
                 why = "is not a number"
-            sheet.blame(sheet.lines[rows], f"{cell!r:.40} in column {name!r} {why}", advice)
+            sheet.add_fault(sheet.lines[rows], f"{cell!r:.40} in column {name!r} {why}", advice)
     _check_percentages(sheet, name, values)
     if (huge := np.abs(values) > LARGEST).any():
         infinite = np.isinf(values)
         if len(rows := np.flatnonzero(huge & ~infinite)):
-            sheet.blame(sheet.lines[rows], f"{values[rows[0]]:g} in column {name!r} is beyond float32")
+            sheet.add_fault(sheet.lines[rows], f"{values[rows[0]]:g} in column {name!r} is beyond float32")
         values = np.where(infinite, np.nan, np.where(huge, 0, values))
     return values
 
@@ -141,7 +141,7 @@ def _check_percentages(sheet: Sheet, name: str, values: Array) -> None:
         is_doubtful[raw.holding(signed)] = False
         if len(rows := np.flatnonzero(is_doubtful)):
             what = f"{values[rows[0]]:g} in column {name!r} has no % sign, though others there have"
-            sheet.blame(sheet.lines[rows], what, "write them all in one way")
+            sheet.add_fault(sheet.lines[rows], what, "write them all in one way")
 
 
 def categories_in(column: Column) -> tuple[list[str], Array]:

@@ -86,7 +86,7 @@ class Sheet:
     def has(self, name: str) -> bool:
         """Whether just one column is called `name`. If not, that is a fault."""
         if (count := self.header.count(name)) != 1:
-            self.blame([self.start], f"the header has {count or 'no'} columns called {name!r:.80}")
+            self.add_fault([self.start], f"the header has {count or 'no'} columns called {name!r:.80}")
         return count == 1
 
     def raw(self, name: str) -> Column:
@@ -102,7 +102,7 @@ class Sheet:
     def where(self, line: Any) -> str:
         return f"{self.origin}, {'line' if self.start else 'row'} {line}" if line else self.origin
 
-    def blame(self, lines: Sequence[int] | Array, what: str, advice: str = "") -> None:
+    def add_fault(self, lines: Sequence[int] | Array, what: str, advice: str = "") -> None:
         """Note one kind of fault on `lines`, if there are any. `what` describes that of the first."""
         if not len(lines):
             return

@@ -52,7 +52,7 @@ def encoded(splits: Sequence[Split], data: DataSettings, *, labelled: bool = Tru
         if (sheet := split.sheet) is not None:
             features = data.features or input_columns(sheet, data)
             if not features:
-                sheet.blame([sheet.start], "no column other than the label can be an input")
+                sheet.add_fault([sheet.start], "no column other than the label can be an input")
             is_image = len(data.shape or ()) > 1
             encoding = Encoding(data.model_copy(update={"features": features}))
             split = replace(split, x=encoding.inputs(sheet, own_medians=labelled and not is_image))
@@ -131,7 +131,9 @@ def _check_nameless_columns(sheet: Sheet, data: DataSettings) -> None:
         if at and not key and not data.features:
             column = sheet.columns[at].parsed(sheet.mark)
             rows = np.union1d(np.flatnonzero(~np.isnan(column.numbers)), np.flatnonzero(column.codes >= 0))
-            sheet.blame(sheet.lines[rows], f"column {at + 1} holds a value, but the header does not name it")
+            sheet.add_fault(
+                sheet.lines[rows], f"column {at + 1} holds a value, but the header does not name it"
+            )
 
 
 def _check_last_row(sheet: Sheet, names: Sequence[str | None]) -> None:
@@ -140,26 +142,28 @@ def _check_last_row(sheet: Sheet, names: Sequence[str | None]) -> None:
         if column.texts and (code := column.codes[-1]) >= 0:
             last = column.texts[code].strip()
             if fold(last).rstrip(":.") in TOTALS and column.counts()[code] == 1:
-                sheet.blame(
+                sheet.add_fault(
                     sheet.lines[-1:], f"{last!r} looks like a summary, not a sample", "delete the row"
                 )
                 return
     columns = [column.numbers for column in sheet.columns if 0 < abs(column.numbers[-1]) < np.inf]
     sums = (np.isclose(own[-1], own[:-1].sum(where=np.isfinite(own[:-1]), dtype=float)) for own in columns)
     if len(sheet) > 4 and len(columns) > 1 and all(sums):
-        sheet.blame(sheet.lines[-1:], "this row holds the sums of the others, and is no sample", "delete it")
+        sheet.add_fault(
+            sheet.lines[-1:], "this row holds the sums of the others, and is no sample", "delete it"
+        )
 
 
 def _check_labels(split: Split, sheet: Sheet, classes: Sequence[str]) -> None:
     rows = np.flatnonzero(class_indices(split, classes) < 0)
     rows = rows[split.labels[rows] != ""]
     for label in np.unique(split.labels[rows])[:MOST_FAULTS].tolist():
-        sheet.blame(sheet.lines[rows[split.labels[rows] == label]], *not_a_class(label, classes))
+        sheet.add_fault(sheet.lines[rows[split.labels[rows] == label]], *not_a_class(label, classes))
 
 
 def _targets(sheet: Sheet, name: str) -> Array:
     values = numbers_in(sheet, name, "the labels of a regression are numbers")
-    sheet.blame(
+    sheet.add_fault(
         sheet.lines[np.isnan(values)], f"column {name!r} has no value", "correct it or delete the row"
     )
     return values
@@ -171,10 +175,10 @@ def _names(sheet: Sheet, name: str) -> tuple[Array, Array]:
     cells = [text.strip() for text in column.texts]
     long = [len(cell) > LONGEST_NAME for cell in cells]
     empty = np.array([*(cell.casefold() in GAPS for cell in cells), True])[column.codes]
-    sheet.blame(
+    sheet.add_fault(
         sheet.lines[column.holding(long)], f"column {name!r} has over {LONGEST_NAME} characters", advice
     )
-    sheet.blame(sheet.lines[empty], f"column {name!r} has no value", advice)
+    sheet.add_fault(sheet.lines[empty], f"column {name!r} has no value", advice)
     names = [_name(cell, sheet.mark) for cell in cells] + [""] * bool(empty.any())
     return np.array(names), column.codes
 

@@ -190,6 +190,6 @@ def _settle_mark(sheet: Sheet, used: Roles, doubtful: str) -> str:
         rows = column.holding([any(map(text.count, doubtful)) and bool(marks(text)) for text in column.texts])
         if len(rows):
             what = f"{column.texts[column.codes[rows[0]]]!r} may be a decimal or have grouped thousands"
-            sheet.blame(sheet.lines[rows], what, 'set data.decimal to "." or ","')
+            sheet.add_fault(sheet.lines[rows], what, 'set data.decimal to "." or ","')
             break
     return "."
