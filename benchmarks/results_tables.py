@@ -86,7 +86,7 @@ def fedstellar(_: Row, row: Row) -> Row:
 
 
 def flips(header: Row, row: Row) -> Row:
-    """The file lacks each class's recall without attack, so that column is the page's own."""
+    """The file lacks each class's recall without attack, so that column comes from `class_recall`."""
     cells = [row[1]]
     for share, cell in zip(header[2:], row[2:], strict=True):
         where = {"attack": row[0], "attack.nodes": as_in_csv(share)}
@@ -103,12 +103,10 @@ TABLES: dict[str, list[Filler]] = {
         crossed("compact-share", "defence", "share"),
         crossed("compact-skew", "defence", "data.q"),
     ],
-    "FLGuard's width": [crossed("flguard-width", "defence.width", "attack")],
     "FLGuard's MNIST table without attack, at full size": [no_attack, plain_network],
     "CIFAR-10, shortened": [crossed("cifar10-short", "defence", "attack")],
     "By writer, shortened": [crossed("by-writer", "defence", "attack")],
     "FedStellar, centralized": [fedstellar],
-    "LIE against the trimmed mean": [lambda _, row: [f"{percent('lie', {'attack': row[0]}):.1f}"]],
     "Targeted label flips on Fashion-MNIST": [flips],
 }
 """By heading, what fills each table under it."""
