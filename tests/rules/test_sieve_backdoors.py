@@ -17,7 +17,7 @@ from hedgerow.rules.sieve.backdoors import Inspection, Suspects, suspects
 from hedgerow.rules.sieve.backdoors.classes import hold_new_class
 from hedgerow.rules.sieve.backdoors.covariance import Covariance, in_own_span
 from hedgerow.rules.sieve.backdoors.layer import Layer, dense_layers
-from hedgerow.rules.sieve.backdoors.scores import normalise, trigger_scores
+from hedgerow.rules.sieve.backdoors.scores import _innocent, normalise, trigger_scores
 from hedgerow.rules.sieve.backdoors.suspects import Suspect
 from hedgerow.rules.updates import Updates
 
@@ -238,6 +238,13 @@ def test_a_category_that_one_site_has_is_no_trigger_unless_its_labels_are_wrong(
     x, y = federation.data[9]
     federation.data[9] = np.vstack([stamped(x[:60], [0], 3), x[60:]]), y
     assert not inspect(federation.updates(attack=False)).evidence.any()
+
+
+def test_a_column_is_no_category_if_another_node_has_it_as_part_of_the_same_pattern():
+    patterns = np.array([[1, 0.3, 0.3], [1, 1, 1]])
+    sketches, biases, alike = np.ones((2, 4, 3)), np.zeros((2, 4)), 1 - np.eye(2)
+    assert _innocent(sketches, biases, patterns, patterns, 0.1 * alike).tolist() == [True, False]
+    assert not _innocent(sketches, biases, patterns, patterns, 0.8 * alike).any()
 
 
 @pytest.mark.parametrize(

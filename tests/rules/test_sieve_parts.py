@@ -12,6 +12,9 @@ from tests.rules import test_sieve_structure as real
 
 STEPS = {
     steps.reject_unrelated_models: many.test_a_peer_is_not_taken_to_an_unrelated_model_even_by_a_majority,
+    steps.find_base_rates: partial(
+        real.test_sites_where_a_rare_outcome_is_common_stay_in_the_main_model, False
+    ),
     steps.weigh_plain_size: many.test_one_huge_coordinate_is_rejected,
     steps.set_apart_by_structure: partial(
         real.test_a_pull_towards_zero_weights_is_found_at_an_honest_distance, False
@@ -21,6 +24,7 @@ STEPS = {
         many.test_a_moving_average_that_no_noise_explains_is_set_apart_though_it_makes_no_cluster
     ),
     steps.leave_out_clusters: partial(many.test_one_call_finds_clusters_of_ordinary_length, 1),
+    steps.weigh_curvature: few.test_a_reversed_update_is_found_among_sites_that_share_nothing,
     steps.weigh_progress: few.test_a_node_that_stops_opposing_is_taken_back,
     steps.set_apart_discounted: (
         few.test_a_site_that_keeps_losing_most_of_its_weight_is_first_reported_and_then_set_apart
@@ -47,7 +51,7 @@ SETTINGS = [
     (running_norm, "OUTVOTED", 1, many.test_a_sample_that_is_all_one_cluster_hardly_moves_the_model),
     (steps, "FEW", 0, few.test_among_a_few_sites_the_scale_of_a_coordinate_is_not_held_against_one),
     (round, "NEAR_ON_AVERAGE", 0, many.test_copies_share_one_vote_though_each_was_rounded_apart),
-    (structure, "RANK_ONE", 2, real.test_a_site_that_holds_only_the_rare_outcome_is_never_rejected),
+    (structure, "RANK_ONE", 2, real.test_a_site_that_holds_only_a_rare_class_is_never_rejected),
 ]
 NEEDED = steps.update_moving_averages, steps.weigh_claims
 """Later steps cannot run without these."""

@@ -82,6 +82,20 @@ def test_a_boosted_update_with_a_claim_to_match_does_not_make_training_diverge()
     assert sites.loss < 2 * loss_of_fedavg([4000] * 5, 30)
 
 
+def test_a_reversed_update_is_found_among_sites_that_share_nothing():
+    """Each site's optimum is so much its own that the reversed one looks like any other."""
+
+    def reverse(rows):
+        rows[0] *= -1
+
+    sites = Sites([800] * 10, skew=3)
+    verdicts = sites.play(15, reverse)
+    assert verdicts[-1].rejected == [0]
+    assert "climb its loss" in verdicts[-1].reasons[0]
+    assert not any(verdict.reasons.keys() - {0} for verdict in verdicts)
+    assert not sites.play(40)[-1].rejected
+
+
 def test_stated_weights_take_the_place_of_claims():
     sites = Sites([800] * 3, rules.Sieve(weights={"node-0": 8, "node-1": 1, "node-2": 1}))
     sites.claims[2] *= 1000

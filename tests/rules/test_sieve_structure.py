@@ -71,12 +71,36 @@ def test_varied_data_among_sites_of_one_class_is_not_taken_for_noise():
     assert not any(verdict.reasons for verdict in Network(sites).play(4))
 
 
-def test_a_site_that_holds_only_the_rare_outcome_is_never_rejected():
-    rare = (Y == 0).astype(int)
-    sites = [np.flatnonzero(rare)] + [np.flatnonzero(rare == 0)] * 8
-    verdicts = Network(sites, rare).play(12, rate=0.02)
+def test_a_site_that_holds_only_a_rare_class_is_never_rejected():
+    labels = np.select([Y == 0, Y == 1], [1, 2])
+    sites = [np.flatnonzero(labels == 1)] + [np.flatnonzero(labels == 0)] * 8
+    verdicts = Network(sites, labels).play(12, rate=0.02)
     assert verdicts[-1].apart == [[0]]
     assert not any(verdict.rejected for verdict in verdicts)
+
+
+def with_base_rates(*rates):
+    """Sites at which an odd digit is as common as that."""
+    odd, even = np.flatnonzero(Y % 2), np.flatnonzero(Y % 2 == 0)
+    return [np.r_[odd[: round(800 * rate)], even[: round(800 * (1 - rate))]] for rate in rates]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_sites_where_a_rare_outcome_is_common_stay_in_the_main_model(transposed):
+    sites = with_base_rates(0.95, 0.8, 0.0, 0.0, 0.01, 0.02, 0.04, 0.06, 0.1, 0.2)
+    verdicts = Network(sites, Y % 2, transposed).play(30, rate=0.1)
+    assert not any(verdict.reasons for verdict in verdicts)
+
+
+def test_a_base_rate_excuses_no_length():
+    def stretch(rows):
+        rows[0] *= 8
+
+    def step(tamper):
+        network = Network(with_base_rates(0.95, *[0.05, 0.1, 0.2] * 3), Y % 2)
+        return network.play(1, tamper)[0].update
+
+    assert np.linalg.norm(step(stretch) - step(None)) < 0.2 * np.linalg.norm(step(None))
 
 
 def test_a_push_down_on_every_weight_is_found_among_five_sites():

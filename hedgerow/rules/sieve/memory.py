@@ -71,6 +71,12 @@ class NodeRecords:
     """The moving average of the tails of its updates' spectra, or 0 before the first."""
     leans: Array
     """The moving average of how far its updates lean to one sign."""
+    along: Array
+    """The product of its last update with that round's step, as sketches."""
+    curvatures: Array
+    """The fading sum of how far that product dropped once the step was taken, over the median drop."""
+    curvature_squares: Array
+    """The same sum of their squares."""
 
     @classmethod
     def unseen(cls, names: Array) -> Self:

@@ -46,12 +46,12 @@ class Progress:
 
     nodes: NodeRecords
 
-    def after(self, gram: Floats, weights: Floats, voters: Mask) -> Self:
+    def after(self, gram: Floats, weights: Floats, voters: Mask, unjudged: Mask) -> Self:
         """One round later. The step is `weights` times the rows whose Gram matrix about zero is `gram`.
 
         An update's own part in the step counts in its favour. So that losing weight does not cost a node
         more of it, each is credited with at least the median part. A round in which the nodes' falls
-        vary widely counts for less.
+        vary widely counts for less. The `unjudged` are credited with the median fall at least.
         """
         norms = np.sqrt(np.maximum(gram.diagonal(), 1e-200))
         parts, along = weights * norms, gram @ weights
@@ -65,6 +65,7 @@ class Progress:
         served = (
             precision * np.clip(unaided / (usual or 1) - CHANCE, -1, MOST_SERVED) * (before.penalties > 0)
         )
+        falls = np.where(unjudged, np.maximum(falls, usual), falls)
         falls, usual, deviation = precision * falls, precision * usual, precision * deviation
         nodes = replace(
             before,

@@ -64,6 +64,8 @@ class SieveRound:
     """The share of its weight that each node keeps."""
     clipping: Floats
     """What clips each update to the radius of the size tests."""
+    on_line: Mask
+    """The updates that lie along the line on which base rates differ."""
     weights: Floats
     """Each update's coefficient in the aggregate, once the last steps have set it."""
     support: float
@@ -117,6 +119,7 @@ class SieveRound:
             sampled=bool(4 * missing.sum() >= updates.n),
             factors=np.ones(updates.n),
             clipping=np.ones(updates.n),
+            on_line=np.zeros(updates.n, bool),
             weights=np.ones(updates.n),
             support=float(memory.support),
         )

@@ -8,7 +8,17 @@ import numpy as np
 
 from hedgerow.rules.algebra import clip_factors, median
 from hedgerow.rules.kernels import Floats, Mask
-from hedgerow.rules.sieve import claims, progress, reference_set, running_norm, sketches, structure, support
+from hedgerow.rules.sieve import (
+    base_rate,
+    claims,
+    curvature,
+    progress,
+    reference_set,
+    running_norm,
+    sketches,
+    structure,
+    support,
+)
 from hedgerow.rules.sieve.clusters import clusters
 from hedgerow.rules.sieve.memory import CAPACITY, Memory, averaged
 from hedgerow.rules.sieve.progress import Progress
@@ -46,6 +56,14 @@ def reject_unrelated_models(round: SieveRound) -> SieveRound:
     )
 
 
+def find_base_rates(round: SieveRound) -> SieveRound:
+    """Mark the updates that a site's base rate explains, so that the later tests allow for it."""
+    _, shape = structure.last_matrix(round.context.shapes or ())
+    if round.own is not None or not shape or min(shape) > base_rate.OUTPUTS:
+        return round
+    return replace(round, on_line=base_rate.on_line(round.products, round.voters()))
+
+
 def weigh_plain_size(round: SieveRound) -> SieveRound:
     """Take weight from updates far from the centre, and leave out the farthest."""
     return _weigh_size(round, round.gram, round.norms, "")
@@ -66,7 +84,7 @@ def set_apart_by_structure(round: SieveRound) -> SieveRound:
         lambda row: f"its updates hold {tails[row]:.3g} times as much structureless noise as the others'",
     )
     return round.setting_each_apart(
-        np.abs(leans) > 1,
+        (np.abs(leans) > 1) & ~round.on_line,
         -np.abs(leans),
         lambda _: "its updates move far more weights one way than the others'",
     )
@@ -120,7 +138,8 @@ def leave_out_clusters(round: SieveRound) -> SieveRound:
         left = left.rejecting(copies, lambda row: f"{copies[row]}, with near-duplicates")
         found = _clusters(left, spread)
     for rows, why in found.items():
-        left = left.setting_apart(rows, dict.fromkeys(rows, why).__getitem__)
+        if 2 * round.on_line[list(rows)].sum() <= len(rows):
+            left = left.setting_apart(rows, dict.fromkeys(rows, why).__getitem__)
     return left if len(left.kept) else replace(round, is_outvoted=True)
 
 
@@ -131,6 +150,17 @@ def share_among_near_duplicates(round: SieveRound) -> SieveRound:
     return round.discounting(
         rows, (round.factors * shares)[rows], lambda _: "its update is nearly a copy of another's"
     )
+
+
+def weigh_curvature(round: SieveRound) -> SieveRound:
+    """Take weight from a node that asks for more of each step once it is taken, and then reject it."""
+    if round.own is not None:
+        return round
+    memory, paired = round.memory, round.nodes.last == round.memory.rounds
+    nodes = curvature.after(round.nodes, round.folded @ memory.step, paired, round.voters())
+    factors, reason = curvature.factors(nodes), "its updates climb its loss, as reversed gradients do"
+    round = replace(round, nodes=nodes).rejecting(np.flatnonzero(factors == 0), lambda _: reason)
+    return round.discounting(round.kept, (round.factors * factors)[round.kept], lambda _: reason)
 
 
 def weigh_progress(round: SieveRound) -> SieveRound:
@@ -167,7 +197,7 @@ def weigh_progress(round: SieveRound) -> SieveRound:
 
 def set_apart_discounted(round: SieveRound) -> SieveRound:
     """Set apart a node that keeps losing much of its weight: a model of its own serves it better."""
-    losses = round.nodes.losses + (1 - round.factors - round.nodes.losses) / LOSS_SPAN
+    losses = round.nodes.losses + ((1 - round.factors) * ~round.on_line - round.nodes.losses) / LOSS_SPAN
     round = replace(round, nodes=replace(round.nodes, losses=losses))
     lasting = np.minimum(losses, 1 - round.factors) > LOST
     return round.setting_each_apart(lasting, round.factors, lambda row: round.discounts[row][1])
@@ -223,12 +253,14 @@ def limit_sample(round: SieveRound) -> SieveRound:
 
 STEPS: tuple[Step, ...] = (
     reject_unrelated_models,
+    find_base_rates,
     weigh_plain_size,
     set_apart_by_structure,
     weigh_scaled_size,
     update_moving_averages,
     weigh_moving_averages,
     leave_out_clusters,
+    weigh_curvature,
     weigh_progress,
     set_apart_discounted,
     share_among_near_duplicates,
@@ -249,7 +281,8 @@ def remembered(round: SieveRound) -> Memory:
     nodes = _progress(round, round.weights * round.work).nodes
     suspicions = reference_set.suspicions(nodes.suspicions, round.residuals)
     last = np.full(len(suspicions), memory.rounds + 1)
-    nodes = replace(nodes, kept=factors > 0, last=last, suspicions=suspicions)
+    step = round.weights @ round.folded
+    nodes = replace(nodes, kept=factors > 0, last=last, suspicions=suspicions, along=round.folded @ step)
     eligible = (2 * factors > median(factors)) & (nodes.counts > 1)
     eligible &= ~claims.astray(round.work, round.products, (factors > 0) & (round.work <= 1))
     reference = reference_set.members(suspicions, eligible)
@@ -262,7 +295,7 @@ def remembered(round: SieveRound) -> Memory:
         running_norm=np.array(usual),
         peak_norm=np.array(max(memory.peak_norm, usual)),
         support=np.array(round.support),
-        step=round.weights @ round.folded,
+        step=step,
         smaller_half=mean,
         least_norm=np.array(support.least(length, float(memory.least_norm))),
     )
@@ -271,7 +304,8 @@ def remembered(round: SieveRound) -> Memory:
 def _weigh_size(round: SieveRound, gram: Floats, norms: Floats, view: str, slack: float = 1.0) -> SieveRound:
     """Discount, set apart or reject each update by its distance from the centre in the view `gram`.
 
-    In a converged run the few nodes with something left to learn lie far out, and are only clipped.
+    In a converged run the few nodes with something left to learn lie far out, and are only clipped. So is
+    a site with another base rate.
     """
     voters = round.voters()
     # A lone voter has no spread, so the length of its update stands in.
@@ -286,10 +320,11 @@ def _weigh_size(round: SieveRound, gram: Floats, norms: Floats, view: str, slack
 
     far = spread.far & ~small
     round = round.rejecting(np.flatnonzero(far & (round.norms > IMPLAUSIBLE * max(usual, peak))), reason)
-    for row in np.flatnonzero(far).tolist():
+    for row in np.flatnonzero(far & ~round.on_line).tolist():
         round = round.setting_apart([row], reason)
     within = clip_factors(spread.distances, slack * spread.radius)
     factors = np.where(small, np.maximum(within, clip_factors(round.norms, TINY * peak)), within**2)
+    factors = np.where(round.on_line, np.maximum(factors, within), factors)
     round = round.discounting(round.kept, factors[round.kept], reason)
     return replace(round, clipping=np.minimum(round.clipping, spread.factors))
 
@@ -308,7 +343,10 @@ def _clusters(round: SieveRound, spread: Spread) -> dict[tuple[int, ...], str]:
 
 def _progress(round: SieveRound, weights: Floats) -> Progress:
     before = Progress(round.nodes).forgiving(progress.FORGIVEN * _too_small_to_matter(round))
-    return before.after(round.products, weights, round.voters())
+    gram, voters, unjudged = round.products, round.voters(), np.zeros(round.updates.n, bool)
+    if round.on_line.any():  # Learning the common base rate raises the loss of a site that has another.
+        gram, unjudged = base_rate.off_line(gram, voters), ~round.on_line | (round.claims < base_rate.SMALL)
+    return before.after(gram, weights, voters, unjudged)
 
 
 def _too_small_to_matter(round: SieveRound) -> Mask:

@@ -83,11 +83,16 @@ def leans(blocks: Floats, voters: Mask) -> Floats:
 
 def of_rank_one(updates: Updates, shapes: Sequence[Shape], random: np.random.Generator) -> Mask:
     """Whose update of the last matrix moves the outputs in one direction alone, as skewed labels do."""
-    places = [place for place, shape in enumerate(shapes) if len(shape) > 1 and all(shape)]
-    if not places:
+    start, shape = last_matrix(shapes)
+    if not shape:
         return np.zeros(updates.n, bool)
-    start, shape = sum(map(prod, shapes[: places[-1]])), _as_matrix(shapes[places[-1]])
     return _energies(_blocks(updates, start, shape, (COLUMNS, COLUMNS), random))[:, -1] > RANK_ONE
+
+
+def last_matrix(shapes: Sequence[Shape]) -> tuple[int, Shape]:
+    """Where it starts in an update, and its shape, which is () if the model has none."""
+    places = [place for place, shape in enumerate(shapes) if len(shape) > 1 and all(shape)]
+    return (sum(map(prod, shapes[: places[-1]])), _as_matrix(shapes[places[-1]])) if places else (0, ())
 
 
 def _as_matrix(shape: Shape) -> Shape:

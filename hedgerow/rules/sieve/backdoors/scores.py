@@ -33,6 +33,8 @@ CROWDED = 1.5
 """Sharing counts for less in an update whose fourth component is above this many times the median one."""
 ONE_INPUT = 0.65
 """A pattern is taken for a site's own category if one input makes up this share of it."""
+ALIKE = 0.5
+"""Two components are the same if one explains this share of the other."""
 LIKE_BIAS = 0.995
 """It is taken for an offset in all of a site's samples if its update has this cosine with the bias's."""
 EXCUSED = 2.0
@@ -98,10 +100,10 @@ def trigger_scores(
         strictness = 2 * max(_label_skew(np.linalg.eigh(grams[some])[1], energies[some]) / SKEW, 1)
         found = novelty[novel] * _contrast(patterns, sketches[reference]) ** strictness
         # Sites that see another kind of data share patterns too, but have many.
-        found *= _factor(_sharing(outputs, patterns, filters), found) ** np.minimum(
-            CROWDED / fourth[novel], 1
-        )
-        innocent = _innocent(sketches[novel], biases[novel], patterns, filters)
+        shared = _shared(outputs, patterns, filters)
+        sharing = SHARED / np.maximum(1 - shared.max(1), 1e-9)
+        found *= _factor(sharing, found) ** np.minimum(CROWDED / fourth[novel], 1)
+        innocent = _innocent(sketches[novel], biases[novel], patterns, filters, shared)
         most = np.where(innocent | hold_new_class(novel, reference), EXCUSED, np.inf)
         novelty[novel] = np.minimum(found, most) * _factor(lengths[novel], found)
         novelty[novel] *= np.sqrt(lengths[novel].clip(1 / LARGEST_FACTOR, 1))
@@ -139,17 +141,19 @@ def _contrast(patterns: Array, reference: Array) -> Floats:
     return np.clip((1 - common.sum(1)) / np.maximum(1 - common[:, -1], 1e-4) / CONTRAST, 0, 1)
 
 
-def _sharing(outputs: Array, patterns: Array, filters: Array) -> Floats:
-    """How closely another component matches each, in its outputs and its whitened inputs. Chance does not."""
+def _shared(outputs: Array, patterns: Array, filters: Array) -> Floats:
+    """The share of each component that each other one explains, in its outputs and its whitened inputs."""
     explained = (cosines((patterns @ filters.T).astype(float)) * (outputs @ outputs.T)) ** 2
     np.fill_diagonal(explained, 0)
-    return SHARED / np.maximum(1 - explained.max(1), 1e-9)
+    return explained
 
 
-def _innocent(sketches: Array, biases: Array, patterns: Array, filters: Array) -> Mask:
+def _innocent(sketches: Array, biases: Array, patterns: Array, filters: Array, shared: Floats) -> Mask:
     """Which new `patterns` have a common, honest cause."""
     parts = patterns * filters
     own_category = parts.max(1) > ONE_INPUT * parts.sum(1)
+    # One column of a trigger can stand out by chance. A category would do so wherever the pattern is found.
+    own_category &= ~((shared > ALIKE) @ ~own_category)
     # What every sample has, such as a sensor's offset, is learnt just as the bias is.
     learnt = (sketches @ filters[:, :, None])[:, :, 0].astype(float)
     lengths = np.linalg.norm(learnt, axis=1) * np.linalg.norm(biases, axis=1)
