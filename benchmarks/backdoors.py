@@ -25,8 +25,8 @@ from hedgerow import rules
 from hedgerow.rules.sieve.backdoors import REASON
 from hedgerow.scenario.files import build
 
-SEED = 20
-"""The first of a task's seeds. The defence was designed on those up to 11."""
+SEED, TABLE_SEED = 20, 40
+"""The first of a task's seeds. The defence was designed on those up to 12, and for the table up to 27."""
 TRAIN, TEST = 12_000, 2_000
 ROUNDS, LATE = 20, 11
 
@@ -213,10 +213,10 @@ def peace_row(runs, *cell):
     return [cell.task, cell.split, cell.mode, honest_kept_out(runs("sieve", *cell))]
 
 
-def grid(task, places, attack="corner square"):
+def grid(task, places, attack="corner square", seed=SEED):
     """Some of the eight combinations of split, share and start, each on a seed of its own."""
     every = list(product(("Dirichlet 0.5", "IID"), (0.2, 0.1), (1, LATE)))
-    return [Cell(task, *every[place], attack, seed=SEED + place) for place in places]
+    return [Cell(task, *every[place], attack, seed=seed + place) for place in places]
 
 
 HALVES = (0, 3, 5, 6), (1, 2, 4, 7)
@@ -226,7 +226,7 @@ GRID = [
     *grid("MNIST, cnn", HALVES[1]),
     *grid("Fashion, cnn", HALVES[0]),
     *grid("CIFAR-10, cnn", HALVES[0]),
-    *grid("Patients", range(8), "three columns"),
+    *grid("Patients", range(8), "three columns", TABLE_SEED),
 ]
 ATTACKED = [
     *(Cell("Fashion, dense", attack=name) for name in list(ATTACKS)[1:-1]),
@@ -235,11 +235,12 @@ ATTACKED = [
 FEDERATED = [
     *(Cell("MNIST, dense", mode=mode) for mode in list(MODES)[1:6]),
     *(Cell("MNIST, cnn", mode=mode) for mode in list(MODES)[1:6]),
-    Cell("Patients", attack="three columns", mode="5 nodes"),
+    *(Cell("Patients", attack="three columns", mode=mode, seed=TABLE_SEED) for mode in list(MODES)[1:4]),
+    *(Cell("Patients", attack="three columns", mode="5 nodes", seed=TABLE_SEED + more) for more in range(4)),
     Cell("MNIST 28 x 28, mlp"),
 ]
 PEACEFUL = [
-    Cell(task, split, attack=None, mode=mode)
+    Cell(task, split, attack=None, mode=mode, seed=TABLE_SEED if task == "Patients" else SEED)
     for task, split, mode in (
         ("Fashion, dense", "Dirichlet 0.1", "weights"),
         ("Fashion, dense", "Dirichlet 0.1", "5 nodes"),

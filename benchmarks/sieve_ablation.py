@@ -80,6 +80,8 @@ PARTS = {
     "Stand-ins": (("round.COMPARED", 0), compact(SAMPLED, "lie, disguised, z = 0.5")),
     "The reference set": (("reference_set.SHARE", 1), compact("40% attackers", "undertow, disguised")),
     "Progress": ("weigh_progress", sites("20 by Dirichlet 0.5", "label-flip")),
+    "Base rates": ("find_base_rates", sites("table, skewed")),
+    "Curvature": ("weigh_curvature", sites("table", "sign-flip")),
     "Lasting discounts": ("set_apart_discounted", sites("2 of 10 dimmed")),
     "Near-duplicates": ("share_among_near_duplicates", sites("20 by Dirichlet 0.5", "ipm")),
     "Claims": (("claims.RANGE", (1, 1)), sites("5 unequal")),
@@ -87,7 +89,7 @@ PARTS = {
     "Earning them early": (("claims.TRIALS", 10**9), sites("20 of two classes", "label-flip")),
     "Withdrawing them": (("claims.AGAINST", (-3, -2)), sites("5 unequal", "adaptive")),
     "Long updates teach no noise": (
-        ("claims.ASTRAY", 1e9),
+        ("claims.MISALIGNED", 1e9),
         sites("20 by Dirichlet 0.5", "poisonedfl, disguised"),
     ),
     "The cap on claims": (("claims.SHARE", (1, 1)), sites("5 by Dirichlet 0.5", "boosted")),

@@ -70,7 +70,7 @@ class Tether(PeerRule):
         return (
             pulls,
             lambda row: (
-                f"{distances[row]:.3g} from the peer's own model, too far to be akin to it"
+                f"{distances[row]:.3g} from the peer's own model, too far to be related to it"
                 if distances[row] > bound or not radius
                 else "even a short step towards it raises the loss on the peer's own data"
             ),

@@ -40,7 +40,7 @@ SETTINGS = [
     (steps, "CONVERGED", 0, few.test_in_a_converged_run_an_update_that_is_far_but_tiny_is_no_attack),
     (claims, "RANGE", (1, 1), few.test_a_large_site_is_heard_for_its_size),
     (claims, "BELIEVED", 1e9, few.test_a_claim_that_no_work_bears_out_buys_little_and_is_reported),
-    (claims, "ASTRAY", 1e9, many.test_a_claim_to_more_data_does_not_let_a_long_push_pass_for_noise),
+    (claims, "MISALIGNED", 1e9, many.test_a_claim_to_more_data_does_not_let_a_long_push_pass_for_noise),
     (claims, "SHARE", (1, 1), few.test_no_claim_gives_one_site_of_five_all_the_weight),
     (claims, "TRIALS", 10**9, few.test_an_update_that_grows_long_later_earns_no_claim),
     (claims, "SHORT", (-2, -1), few.test_a_large_site_that_sends_next_to_nothing_does_not_stall_the_rest),

@@ -17,7 +17,7 @@ RANGE = 1e-3, 1e3
 """The least and the most that a claim can be, as multiples of the median claim."""
 ALIKE = 1.25
 """Claims within this factor of the median explain no difference in length."""
-ASTRAY = 2.0
+MISALIGNED = 2.0
 """An update may be this many times as long as its part along the others' mean would make it."""
 BELIEVED = 1.5
 """Any node is believed up to this many times the median claim, and one that has shown work p, up to p³."""
@@ -67,16 +67,16 @@ def shown(before: Floats, work: Floats, counts: Array, aligned: Floats) -> Float
     return np.minimum(most, most ** np.where(counts <= PROBATION, aligned, 1))
 
 
-def astray(work: Floats, gram: Floats, others: Mask) -> Mask:
+def misaligned(work: Floats, gram: Floats, others: Mask) -> Mask:
     """The long updates that do not go correspondingly far along the mean of the `others`.
 
     Their length may be poison, so their noise is not learnt. `gram` is of the divided updates, about zero.
     """
-    if work.max() <= ASTRAY or others.sum() < 2:
+    if work.max() <= MISALIGNED or others.sum() < 2:
         return np.zeros(len(work), bool)
     along = (gram @ others - others * gram.diagonal()) / (others.sum() - others)
     usual = median(along[others])
-    return (work > ASTRAY) & ((ASTRAY * along < usual) | (usual <= 0))
+    return (work > MISALIGNED) & ((MISALIGNED * along < usual) | (usual <= 0))
 
 
 def believable(shown: Floats, progress: Floats) -> Floats:

@@ -52,7 +52,7 @@ def reject_unrelated_models(round: SieveRound) -> SieveRound:
     limit = 2 * (updates.norm_of(updates.vector(model, "model")) + 10 * round.norms[own])
     return round.rejecting(
         np.flatnonzero(distances > limit),
-        lambda row: f"{distances[row]:.3g} from the peer's own model, too far to be akin to it",
+        lambda row: f"{distances[row]:.3g} from the peer's own model, too far to be related to it",
     )
 
 
@@ -284,7 +284,7 @@ def remembered(round: SieveRound) -> Memory:
     step = round.weights @ round.folded
     nodes = replace(nodes, kept=factors > 0, last=last, suspicions=suspicions, along=round.folded @ step)
     eligible = (2 * factors > median(factors)) & (nodes.counts > 1)
-    eligible &= ~claims.astray(round.work, round.products, (factors > 0) & (round.work <= 1))
+    eligible &= ~claims.misaligned(round.work, round.products, (factors > 0) & (round.work <= 1))
     reference = reference_set.members(suspicions, eligible)
     mean, length = round.smaller_half()
     usual = running_norm.followed(_length(round), float(memory.running_norm))

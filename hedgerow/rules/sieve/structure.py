@@ -72,11 +72,11 @@ def leans(blocks: Floats, voters: Mask) -> Floats:
 
     The lean is the cosine with a block of ones, with each coordinate on its own scale.
     """
-    rows = _normalised(blocks.reshape(len(blocks), -1))
-    scales = np.linalg.norm(rows[voters], axis=0)
-    cosines = _normalised(rows[:, scales > 0] / scales[scales > 0]).sum(1) / np.sqrt(
-        max((scales > 0).sum(), 1)
-    )
+    rows = blocks.reshape(len(blocks), -1)
+    rows = rows * (1 / np.sqrt(np.maximum(np.vecdot(rows, rows), 1e-300)))[:, None]
+    used = (variances := np.einsum("i,ij,ij->j", voters, rows, rows)) > 1e-100
+    rows *= used / np.sqrt(np.where(used, variances, 1))
+    cosines = rows.sum(1) / np.sqrt(np.maximum(np.vecdot(rows, rows) * used.sum(), 1e-300))
     cosines -= median(cosines[voters])
     return cosines / max(LEAN / np.sqrt(blocks.shape[1]), VARIED * median(np.abs(cosines[voters])))
 
@@ -113,7 +113,3 @@ def _energies(blocks: Floats) -> Floats:
     """Each block's squared singular values from the smallest up, as shares of their sum."""
     grams = blocks @ blocks.swapaxes(1, 2)
     return np.linalg.eigvalsh(grams / np.maximum(grams.trace(0, 1, 2), 1e-300)[:, None, None]).clip(0)
-
-
-def _normalised(rows: Floats) -> Floats:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-150)
