@@ -7,11 +7,12 @@ would change in its last bits in every round, and have to travel.
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from flwr.app import Array, Message, MessageType
+from flwr.app import Array, Message
 
 from hedgerow.network import flower
 from hedgerow.network.arrays import array_records, view
 from hedgerow.network.compression.patches import is_alike, is_same
+from hedgerow.network.message_types import is_training
 
 
 class FrozenArrays:
@@ -27,7 +28,7 @@ class FrozenArrays:
     ) -> list[Message]:
         """The replies that `send` gets to `messages`."""
         messages = self._restored(list(messages))
-        training = [each for each in messages if each.metadata.message_type.startswith(MessageType.TRAIN)]
+        training = list(filter(is_training, messages))
         sent = _arrays(training[0]) if training else {}
         replies = list(send(messages))
         if returned := [_arrays(reply) for reply in replies if training and reply.has_content()]:

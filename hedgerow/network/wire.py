@@ -84,14 +84,14 @@ def head_frame(message: Message, serial: int, ready: bytes | None = None) -> byt
 
 def body_size(message: Message) -> int:
     """The bytes of the message's arrays."""
-    return sum(len(array.data) for array in arrays_in(message))
+    return sum(len(array.data) for array in all_arrays(message))
 
 
 def body_frames(message: Message) -> Iterator[bytes]:
     """The message's arrays end to end, in full frames but for the last."""
     pieces: list[memoryview] = []
     room = FRAME
-    for array in arrays_in(message):
+    for array in all_arrays(message):
         rest = memoryview(array.data)
         while rest:
             pieces.append(rest[:room])
@@ -112,7 +112,7 @@ def frames(head: bytes, message: Message, shared: Iterable[bytes] | None = None)
     if not 0 < body_size(message) <= room:
         return chain([head], body_frames(message) if shared is None else shared)
     serial, count = _PREFIX.unpack_from(head)
-    body = (array.data for array in arrays_in(message))
+    body = (array.data for array in all_arrays(message))
     return [b"".join((_PREFIX.pack(serial, count | _INLINE), head[_PREFIX.size :], *body))]
 
 
@@ -175,12 +175,12 @@ class Incoming:
             raise WireError("a message's head cannot be read") from error
 
 
-def arrays_in(message: Message) -> list[Array]:
+def all_arrays(message: Message) -> list[Array]:
     """The message's arrays, in the order in which they travel."""
     records = message.content.values() if message.has_content() else ()
     return [array for record in records if isinstance(record, ArrayRecord) for array in record.values()]
 
 
 def _described(message: Message) -> bytes:
-    sizes = [len(array.data) for array in arrays_in(message)]
+    sizes = [len(array.data) for array in all_arrays(message)]
     return struct.pack(f"<I{len(sizes)}Q", len(sizes), *sizes) + flower.to_bytes(message)

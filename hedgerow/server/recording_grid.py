@@ -82,7 +82,7 @@ class RecordingGrid(DefendedGrid):
 
     def stream(self, messages: Iterable[Message], timeout: float | None = None) -> Iterator[Message]:
         messages, self._polls = list(messages), []
-        kind, deadline = contents.kind_of(messages), self._scenario.network.deadline
+        kind, deadline = contents.purpose_of(messages), self._scenario.network.deadline
         timeout = deadline if timeout is None else min(timeout, deadline)
         if kind == MessageType.TRAIN and self._ready is not None:
             asked = (message.metadata.dst_node_id for message in messages)

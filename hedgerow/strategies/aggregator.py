@@ -243,7 +243,7 @@ class Aggregator:
         """
         voters = admitted
         if self.rule.needs & {"root", "own"}:
-            voters = outcome.trusted
+            voters = outcome.accepted
         elif missing:
             voters = plausible_changes({node: screen.buffer_change(node) for node in admitted}, missing)
         return [own] if own is not None and len(voters) < 3 else voters

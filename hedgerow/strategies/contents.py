@@ -6,15 +6,16 @@ from collections.abc import Hashable, Sequence
 from statistics import median_low, mode
 from typing import Any
 
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MessageType, MetricRecord, RecordDict
+
+from hedgerow.network.message_types import category_of, is_training
 
 COUNT = "num-examples"
 
 
-def kind_of(messages: Sequence[Message]) -> str | None:
-    """Whether `messages` are to "train", "evaluate" or "query", whatever action follows that."""
-    kinds = {message.metadata.message_type.partition(".")[0] for message in messages}
-    return "train" if "train" in kinds else next(iter(kinds), None)
+def purpose_of(messages: Sequence[Message]) -> str | None:
+    """The category of a batch of `messages`. It is "train" if any of them is."""
+    return MessageType.TRAIN if any(map(is_training, messages)) else next(map(category_of, messages), None)
 
 
 def modern(content: RecordDict) -> RecordDict:

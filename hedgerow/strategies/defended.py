@@ -80,7 +80,7 @@ class DefendedGrid(WrappingGrid):
 
     def stream(self, messages: Iterable[Message], timeout: float | None = None) -> Iterator[Message]:
         messages = list(messages)
-        kind = contents.kind_of(messages)
+        kind = contents.purpose_of(messages)
         if self.strategy is not self._relay:
             gather = self.strategy.collect if kind == MessageType.TRAIN else replies
             yield from gather(self.grid, messages, timeout)
@@ -132,10 +132,10 @@ class DefendedGrid(WrappingGrid):
             raise NotUpdatesError(f"no reply to training is an update of the model sent: {reasons[0].detail}")
 
     def _replies(self, messages: Sequence[Message], arrays: ArrayRecord) -> list[Message]:
-        trusted, kept = set(self._relay.outcome.trusted), self._relay.kept
-        content = contents.typical([kept[node] for node in sorted(trusted) or kept], arrays)
-        # If only nodes that were asked in addition are trusted, their aggregate must still get through.
-        answering = [each for each in messages if each.metadata.dst_node_id in trusted] or messages[:1]
+        accepted, kept = set(self._relay.outcome.accepted), self._relay.kept
+        content = contents.typical([kept[node] for node in sorted(accepted) or kept], arrays)
+        # If only nodes that were asked in addition are accepted, their aggregate must still get through.
+        answering = [each for each in messages if each.metadata.dst_node_id in accepted] or messages[:1]
         identified = (each if each.metadata.message_id else flower.identified(each) for each in answering)
         return [Message(flower.copied(content), reply_to=message) for message in identified]
 

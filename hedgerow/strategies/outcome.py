@@ -53,7 +53,7 @@ class RoundOutcome:
             self.reports[node], self.lists[node] = metrics_in(answer), lists_in(answer)
 
     @property
-    def trusted(self) -> list[int]:
+    def accepted(self) -> list[int]:
         """The nodes whose updates were accepted."""
         return sorted(self.weights.keys() - self.rejections.keys() - self.apart.keys())
 
@@ -82,12 +82,12 @@ class RoundOutcome:
     @property
     def metrics(self) -> Metrics:
         """The `consensus` of the numbers that the accepted nodes reported."""
-        return consensus(self.reports.get(node, {}) for node in self.trusted)
+        return consensus(self.reports.get(node, {}) for node in self.accepted)
 
     @property
     def list_metrics(self) -> Lists:
         """As `metrics`, for those that are lists."""
-        return list_consensus(self.lists.get(node, {}) for node in self.trusted)
+        return list_consensus(self.lists.get(node, {}) for node in self.accepted)
 
     @property
     def scores(self) -> dict[str, Any]:

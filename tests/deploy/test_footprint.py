@@ -72,7 +72,7 @@ def trained_client(folder, table, first_model):
     ):
         grid.offer(Job.unsigned(scenario))
         result = strategy.start(grid, first_model(scenario), 3)
-        assert strategy.outcome.trusted == [0]
+        assert strategy.outcome.accepted == [0]
         yield process, result.train_metrics_clientapp[3]
 
 

@@ -149,7 +149,7 @@ def test_who_was_rejected_is_remembered_across_a_restart():
     arrays = before.start(federation(), record(START), 3).arrays
     after.aggregator.restore(before.aggregator.state())
     after.train(federation(faulty=1, after=0), 4, arrays, ConfigRecord(), 60)
-    assert after.outcome.trusted == [1, 2]
+    assert after.outcome.accepted == [1, 2]
 
 
 @pytest.mark.parametrize("fault", ["raising", "silent"])

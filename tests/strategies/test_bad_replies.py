@@ -214,7 +214,7 @@ def test_the_one_node_that_krum_picks_cannot_set_the_buffers():
         arrays["norm.running_mean"] += 1e6
 
     model, outcome, _ = play(lie, "krum")
-    assert outcome.trusted == [LIAR]
+    assert outcome.accepted == [LIAR]
     assert (model["norm.running_mean"] < 0.1).all()
 
 
@@ -234,7 +234,7 @@ def test_tiny_updates_are_ranked_as_in_float64(seed):
     strategy = RobustStrategy(rules.make("krum", f=2), fraction_evaluate=0.0)
     strategy.start(grid, record({"w": weights}), 1)
     distances = ((sent.astype(float)[:, None] - sent.astype(float)) ** 2).sum(2)
-    assert strategy.outcome.trusted == [np.sort(distances)[:, 1 : NODES - 3].sum(1).argmin()]
+    assert strategy.outcome.accepted == [np.sort(distances)[:, 1 : NODES - 3].sum(1).argmin()]
 
 
 def test_an_impossible_f_is_refused_at_the_start():

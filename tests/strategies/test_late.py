@@ -83,7 +83,7 @@ def test_a_node_that_misses_the_deadline_is_waited_for_once_and_counts(clock):
     assert time.monotonic() == 5 + 19
     assert [list(outcome.rejections) for outcome in outcomes] == [[4]] + [[]] * 19
     assert [outcome.round for outcome in outcomes if outcome.late] == [4, 12, 20]
-    assert all(4 in outcome.trusted for outcome in outcomes[3:])
+    assert all(4 in outcome.accepted for outcome in outcomes[3:])
 
 
 def test_it_is_waited_for_again_once_it_meets_the_deadline(clock):
@@ -127,7 +127,7 @@ def test_a_run_ends_by_naming_the_nodes_that_never_counted(clock, rounds, slow):
 def test_no_node_falls_too_far_behind_to_count(clock):
     _, outcomes = play(TimedGrid(towards_one, [1, 1, 1, 1, 500]), 2 * MOST_LAG + 2, wait_for=0.8)
     assert [outcome.ages[4] for outcome in outcomes if outcome.late] == [MOST_LAG] * 2
-    assert all(4 in outcome.trusted for outcome in outcomes[MOST_LAG:-1])
+    assert all(4 in outcome.accepted for outcome in outcomes[MOST_LAG:-1])
 
 
 def test_a_silent_node_costs_one_deadline_and_its_model_is_let_go(clock):
@@ -145,7 +145,7 @@ def test_a_silent_node_costs_one_deadline_and_its_model_is_let_go(clock):
     strategy.start(grid, record(START), 80, 100, evaluate_fn=note)
     assert (time.monotonic(), alive) == (179, [True, False])
     assert reasons == ["it did not reply in time", "its reply is 76 rounds old, and counts only up to 64"]
-    assert strategy.outcome.trusted == [0, 1, 2, 3, 4]
+    assert strategy.outcome.accepted == [0, 1, 2, 3, 4]
 
 
 def test_a_node_that_was_once_very_slow_holds_no_round_past_the_deadline(clock):
@@ -225,7 +225,7 @@ def test_nodes_that_hold_their_replies_back_are_no_majority_of_a_sample(clock):
 def test_a_round_that_closed_too_early_to_judge_waits_on_and_asks_no_one_twice(clock):
     grid = TimedGrid(attacked(1, "huge"), [0.1, 1, 7])
     _, (outcome,) = play(grid, 1, "sieve", wait_for=0.6)
-    assert (time.monotonic(), outcome.trusted, grid.asked.total()) == (7, [1, 2], 3)
+    assert (time.monotonic(), outcome.accepted, grid.asked.total()) == (7, [1, 2], 3)
 
 
 def test_patience_ends_a_round_that_can_be_judged_neither_with_the_nodes_set_apart_nor_without(clock):

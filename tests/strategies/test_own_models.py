@@ -123,14 +123,14 @@ def test_a_node_comes_back_once_it_is_accepted_again_but_not_for_one_verdict():
     _, result, own = play(Dictated(verdict=verdict(8)), rounds=20)
     assert not own and "apart" not in result.train_metrics_clientapp[13]
     strategy, _, own = play(Dictated(verdict=verdict(20, range(17, 21))), rounds=20)
-    assert strategy.outcome.trusted == list(range(7)) and list(own) == [6]
+    assert strategy.outcome.accepted == list(range(7)) and list(own) == [6]
 
 
 def test_a_node_that_is_vouched_for_is_in_the_next_round():
     strategy, result, _ = play(always(apart=ODD), grid := federation())
     grid.vouched = lambda: {6}
     result = strategy.start(DefendedGrid(grid), result.arrays, 17, first_round=17)
-    assert strategy.outcome.vouched == [6] and 6 in strategy.outcome.trusted
+    assert strategy.outcome.vouched == [6] and 6 in strategy.outcome.accepted
     assert list(strategy.own_models(result.arrays)) == [5]
 
 

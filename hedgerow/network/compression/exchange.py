@@ -25,6 +25,7 @@ from hedgerow.network.compression.replies import ReplyRounder, Sent, compact
 from hedgerow.network.compression.rounding import buffers_in
 from hedgerow.network.compression.versions import NOTHING, Model, Version, rebuilt
 from hedgerow.network.grid import OwnContent
+from hedgerow.network.message_types import category_of, is_training
 from hedgerow.network.wire import WireError
 
 Held = tuple[Version, ...]
@@ -131,10 +132,8 @@ class Parcel:
 
     def __init__(self, message: Message, rounding: Rounding | None) -> None:
         self.content = flower.copied(message.content)
-        kind = message.metadata.message_type.partition(".")[0]
-        records = (
-            array_records(self.content).items() if kind in (MessageType.TRAIN, MessageType.EVALUATE) else ()
-        )
+        has_models = category_of(message) in (MessageType.TRAIN, MessageType.EVALUATE)
+        records = array_records(self.content).items() if has_models else ()
         worthwhile = [(key, dict(r.items())) for key, r in records if rounding or size_of(r) >= SMALLEST]
         self.sent: Sent = dict(worthwhile[:MOST_RECORDS])
         """The exact models, against which replies are read."""
@@ -142,7 +141,7 @@ class Parcel:
             key: rounding.model(arrays, message) if rounding else Model.of(arrays)
             for key, arrays in self.sent.items()
         }
-        self.bits = rounding.bits if rounding and kind == MessageType.TRAIN else 0
+        self.bits = rounding.bits if rounding and is_training(message) else 0
         self._rounding = rounding
 
     def content_for(self, held: Held) -> tuple[RecordDict, Held]:

@@ -34,7 +34,7 @@ class Outgoing:
         if (key := (held, *(bool(version.stubs) for version in held))) not in self._forms:
             content, after = self.parcel.content_for(held)
             message = flower.restamp(self._message, content)
-            theirs, ours = ([id(a.data) for a in wire.arrays_in(each)] for each in (self._message, message))
+            theirs, ours = ([id(a.data) for a in wire.all_arrays(each)] for each in (self._message, message))
             self._forms[key] = None if ours == theirs else message, wire.outline(message), after
         return self._forms[key]
 
