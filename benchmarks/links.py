@@ -128,7 +128,7 @@ def on_flower(task, rounds, target=None, **shape):
         start_client(server_address=shaping.link(address, **shape), client=client, insecure=True)
 
     nodes = factory_of(task).scenario.federation.nodes
-    return network.federation((_start_server, nodes, task, rounds, target), join, range(nodes))
+    return network.federation(lambda at: _start_server(at, nodes, task, rounds, target), join, range(nodes))
 
 
 def _start_server(address, nodes, task, rounds, target):

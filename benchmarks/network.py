@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -61,14 +60,20 @@ timeout 600 flwr run app bench --stream
 
 
 def federation(serve, join, shares):
-    """The result of `serve(address)` in one new process, while `join(address, share)` runs in others."""
+    """The result of `serve(address)` in one new process, while `join(address, share)` runs in others.
+
+    It starts no thread. A fork would inherit that thread's heap, whose freed memory glibc does not keep.
+    """
     reserved = reserve_port()
     endpoint = reserved.getsockname()
     address = "{}:{}".format(*endpoint)
     clients = [fork.Process(target=join, args=(address, share), daemon=True) for share in shares]
-    with reserved, ProcessPoolExecutor(1, fork) as pool:
-        result = pool.submit(*serve[:1], address, *serve[1:])
-        while not result.done():
+    results, sender = fork.Pipe(duplex=False)
+    server = fork.Process(target=lambda: sender.send(serve(address)))
+    with reserved, results:
+        with sender:
+            server.start()
+        while server.is_alive():
             with socket.socket() as probe:
                 if not probe.connect_ex(endpoint):
                     break
@@ -76,10 +81,11 @@ def federation(serve, join, shares):
         try:
             for client in clients:
                 client.start()
-            return result.result()
+            return results.recv()
         finally:
             for client in clients:
                 client.kill()
+            server.join()
 
 
 def on_our_grid(play, nodes, *case, app=roles.client, through=str):
@@ -97,7 +103,7 @@ def on_our_grid(play, nodes, *case, app=roles.client, through=str):
         authority.issue("server", folder / "server", ["127.0.0.1"])
         processes = nodes if nodes <= MAX_PROCESSES else 10
         shares = [range(first, nodes, processes) for first in range(processes)]
-        return federation((_serve, folder, play, nodes, *case), join, shares)
+        return federation(lambda address: _serve(address, folder, play, nodes, *case), join, shares)
 
 
 def _serve(address, folder, play, *case):
@@ -112,7 +118,7 @@ def on_start_server(nodes, *case):
     def join(address, node):
         start_client(server_address=address, client=roles.Nudge(node).to_client(), insecure=True)
 
-    return federation((roles.train_with_start_server, nodes, *case), join, range(nodes))
+    return federation(lambda at: roles.train_with_start_server(at, nodes, *case), join, range(nodes))
 
 
 def on_superlink(nodes, *case):

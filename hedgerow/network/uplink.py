@@ -9,6 +9,7 @@ import grpc
 from flwr.app import Context
 from flwr.clientapp.typing import ClientAppCallable
 
+from hedgerow.common.allocator import reuse_freed_memory
 from hedgerow.common.errors import HedgerowError, SettingError
 from hedgerow.network import wire
 from hedgerow.network.certificates import Credentials, warn_of_expiry
@@ -51,6 +52,7 @@ class Uplink:
     ) -> None:
         if not 1 <= workers <= wire.MAX_WINDOW:
             raise SettingError(f"workers must be from 1 to {wire.MAX_WINDOW}, not {workers}")
+        reuse_freed_memory()  # now, since it comes too late for a thread that is already in `run`
         self.address = address
         self._app = app
         self._context = context
