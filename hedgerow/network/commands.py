@@ -52,7 +52,7 @@ def send(
     """The answer of the server at `address` to `command`, frame by frame."""
     credentials.check()
     said = [(wire.VERSION_KEY, wire.VERSION), (COMMAND_KEY, command)]
-    with dial(address, credentials, proxy=proxy) as channel:
+    with dial(address, credentials, proxy) as channel:
         try:
             yield from channel.stream_stream(f"/{wire.SERVICE}/{METHOD}")(_frames([request]), metadata=said)
         except grpc.RpcError as error:
@@ -62,6 +62,8 @@ def send(
                     raise SettingError(details) from None
                 case grpc.StatusCode.FAILED_PRECONDITION:
                     raise HedgerowError(details) from None
+                case grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    raise UnreachableError(f"{address} is busy: {details}") from None
                 case grpc.StatusCode.UNIMPLEMENTED:
                     raise HedgerowError(f"{address} takes no commands; upgrade Hedgerow there") from None
                 case grpc.StatusCode.UNKNOWN:

@@ -14,6 +14,7 @@ from cryptography import x509
 
 from hedgerow.common.errors import HedgerowError
 from hedgerow.common.names import node_name
+from hedgerow.common.text import plural
 from hedgerow.network import commands, wire
 from hedgerow.network.certificates import Credentials, name_of, serial_of, warn_of_expiry
 from hedgerow.network.compression.exchange import Held, announced
@@ -168,7 +169,8 @@ class GridServer:
         self._commands[name] += 1
         try:
             if self._commands[name] > MAX_COMMANDS:
-                await call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{name} has too many commands open")
+                why = f"{name} is over the limit of {plural(MAX_COMMANDS, 'command')} at a time"
+                await call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, why)
             self.enforce_roster()
             await commands.handle(self._service, call, certificate)
         except grpc.aio.InternalError:

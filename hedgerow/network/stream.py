@@ -39,21 +39,18 @@ _OPTIONS = wire.CHANNEL_OPTIONS | {
 }
 
 
-def dial(
-    address: str,
-    credentials: Credentials,
-    expect: str | None = None,
-    seconds: int = 10,
-    proxy: str | None = None,
-) -> grpc.Channel:
-    """A channel that may take `seconds` to connect. The certificate there must hold the name `expect`."""
-    return grpc.secure_channel(*route(address, credentials, expect, seconds, proxy))
+def dial(address: str, credentials: Credentials, proxy: str | None = None) -> grpc.Channel:
+    """A blocking channel to the server at `address`."""
+    return grpc.secure_channel(*route(address, credentials, expect=None, seconds=10, proxy=proxy))
 
 
 def route(
     address: str, credentials: Credentials, expect: str | None, seconds: int, proxy: str | None
 ) -> Route:
-    """The arguments of gRPC's `secure_channel`, for those of `dial`."""
+    """The arguments of gRPC's `secure_channel`, for one that may take `seconds` to connect.
+
+    The certificate at `address` must hold the name `expect`, which is by default the address's host.
+    """
     files = (credentials.authority_file, credentials.key_file, credentials.certificate_file)
     tls = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
     options = _OPTIONS | {"grpc.min_reconnect_backoff_ms": 1000 * seconds}  # which is the connect timeout too

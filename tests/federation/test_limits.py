@@ -1,6 +1,8 @@
 """Each stated limit of a job is refused with its figure, and before the job can fill the memory."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from flwr.client import NumPyClient
 from hedgerow.client import client_app
 from hedgerow.common.errors import SettingError
 from hedgerow.network import LocalGrid
+from hedgerow.network.diagnosis import UnreachableError
 from hedgerow.scenario import Scenario, build
 from hedgerow.server.first_model import first_model
 from tests.tasks.files import task
@@ -21,6 +24,26 @@ def test_a_full_queue_takes_a_job_once_one_has_ended(kits, operator, monkeypatch
         operator.submit(kits.scenario)
     operator.cancel(first)
     assert operator.submit(kits.scenario) == 3
+
+
+def test_a_command_too_many_is_told_the_limit(server, operator, monkeypatch):
+    def held(*_):
+        entered.set()
+        released.wait()
+
+    entered, released = Event(), Event()
+    monkeypatch.setattr("hedgerow.network.grid_server.MAX_COMMANDS", 1)
+    monkeypatch.setattr(server.status, "report", held)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(operator.status)
+        entered.wait()
+        try:
+            with pytest.raises(
+                UnreachableError, match="is busy: operator is over the limit of 1 command at a time"
+            ):
+                operator.rounds(1)
+        finally:
+            released.set()
 
 
 @pytest.mark.parametrize(("size", "runs"), [(100 << 30, 1), (8 << 20, 10_000)], ids=["one job", "a sweep"])
