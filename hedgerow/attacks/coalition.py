@@ -19,12 +19,13 @@ from flwr.serverapp import Grid
 from hedgerow.attacks.base import Attack
 from hedgerow.attacks.clients import COALITION, MEMBER
 from hedgerow.attacks.collusion import Coalition, Coalitions
-from hedgerow.attacks.mods import COUNTS, completed, instructions, is_training, overwrite
+from hedgerow.attacks.mods import COUNTS, completed, instructions, overwrite
 from hedgerow.common.errors import SettingError
 from hedgerow.common.states import State
 from hedgerow.layout import TrainRequest
 from hedgerow.network.arrays import unpack
 from hedgerow.network.grid import StreamingGrid, WrappingGrid, replies
+from hedgerow.network.message_types import is_training
 from hedgerow.rules import Context, Rule
 from hedgerow.strategies.replies import arrays_in, metrics_in
 from hedgerow.strategies.screening import Screen

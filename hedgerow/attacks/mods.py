@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from flwr.app import ArrayRecord, Context, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
@@ -12,6 +12,7 @@ from hedgerow.attacks.clients import MEMBER, AttackingClient, Fit, FitConfig
 from hedgerow.common.errors import SettingError
 from hedgerow.layout import Array, TrainRequest
 from hedgerow.network.arrays import pack, unpack, view
+from hedgerow.network.message_types import is_training
 from hedgerow.strategies.replies import arrays_in
 from hedgerow.tasks.training.wrapper import ClientWrapper
 
@@ -100,10 +101,6 @@ class WrappedApp(ClientWrapper):
         """
         train, self.train = self.train, None
         return (train(parameters), 1, {}) if train else self.client.fit(parameters, config)
-
-
-def is_training(message: Message) -> bool:
-    return message.metadata.message_type.split(".")[0] == MessageType.TRAIN
 
 
 def instructions(content: RecordDict) -> tuple[ArrayRecord, FitConfig]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from flwr.app import Context, Message, MessageType, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable, Mod
 from flwr.serverapp import ServerApp
@@ -13,6 +13,7 @@ from hedgerow.common.errors import SettingError
 from hedgerow.jobs.clients import ClientFactory
 from hedgerow.network import flower
 from hedgerow.network.grid import node_context
+from hedgerow.network.message_types import is_training
 from hedgerow.scenario import Scenario
 from hedgerow.scenario.app import App, Project
 from hedgerow.scenario.drill import Drill
@@ -74,7 +75,7 @@ def _forgetting_earlier_runs(contexts: Mapping[int, Context]) -> Mod:
     stale = {node for node, context in contexts.items() if context.state}
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        if message.metadata.message_type.startswith(MessageType.TRAIN):
+        if is_training(message):
             if message.metadata.group_id != "1":
                 stale.add(context.node_id)
             elif context.node_id in stale:

@@ -10,6 +10,8 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.registry import Collector
 
 from hedgerow.monitoring.families import counter, expiry_gauge, gauge
+from hedgerow.network.message_types import category_of
+from hedgerow.network.wire import body_size
 
 
 class ClientMetrics(Collector):
@@ -26,8 +28,8 @@ class ClientMetrics(Collector):
 
     def mod(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         """A `ClientApp` mod that counts the time, bytes and failures of each message."""
-        phase, started = message.metadata.message_type, time.perf_counter()
-        self._bytes["received"] += _size(message)
+        phase, started = category_of(message), time.perf_counter()
+        self._bytes["received"] += body_size(message)
         try:
             reply = call_next(message, context)
         except Exception:
@@ -36,7 +38,7 @@ class ClientMetrics(Collector):
         finally:
             if phase in self._seconds:
                 self._seconds[phase] += time.perf_counter() - started
-        self._bytes["sent"] += _size(reply)
+        self._bytes["sent"] += body_size(reply)
         if phase == "train" and reply.has_content():
             number, loss = _figure(message, "server-round"), _figure(reply, "loss")
             self._round, self._loss = int(number or 0), loss
@@ -50,11 +52,6 @@ class ClientMetrics(Collector):
         yield counter("client_work_seconds", "Time that this client has worked.", self._seconds, "phase")
         yield counter("client_array_bytes", "Bytes of arrays exchanged.", self._bytes, "direction")
         yield expiry_gauge(self.expiries())
-
-
-def _size(message: Message) -> int:
-    records = message.content.array_records.values() if message.has_content() else ()
-    return sum(len(array.data) for record in records for array in record.values())
 
 
 def _figure(message: Message, key: str) -> float | None:

@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.registry import Collector
 
 from hedgerow.monitoring.families import gauge
+from hedgerow.network.message_types import is_training
 
 THERMOMETER = Path("/sys/class/thermal/thermal_zone0/temp")
 FRESH_SECONDS = 1.0
@@ -82,7 +83,7 @@ def reporting_device(device: Device | None = None) -> Mod:
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         started = time.perf_counter()
         reply = call_next(message, context)
-        if message.metadata.message_type == "train" and reply.has_content():
+        if is_training(message) and reply.has_content():
             for metrics in reply.content.metric_records.values():
                 metrics.update({**device.read(), "device-seconds": time.perf_counter() - started})
         return reply

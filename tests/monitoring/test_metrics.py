@@ -2,8 +2,9 @@ import socket
 
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, ConfigRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
+from flwr.clientapp import ClientApp
 from prometheus_client import CollectorRegistry
 
 from hedgerow.client import client_app
@@ -137,6 +138,18 @@ def test_a_clients_work_and_device_are_reported(registry, monitor, value, tmp_pa
     assert value("client_array_bytes_total", direction="sent") == pytest.approx(8000, rel=0.1)
     strategy.train(grid, 2, model, ConfigRecord(), 60)
     assert (value("client_round"), value("client_train_loss"), value("client_failures_total")) == (1, 0.5, 2)
+
+
+def test_training_that_names_an_action_is_reported_too(registry, value):
+    def train(message, _):
+        return Message(RecordDict({"metrics": MetricRecord({"loss": 0.5})}), reply_to=message)
+
+    app = ClientApp(mods=[ClientMetrics(registry).mod, reporting_device()])
+    app.train("head")(train)
+    grid = LocalGrid(app, 1)
+    (reply,) = grid.send_and_receive([Message(RecordDict(), 0, "train.head")])
+    assert "device-seconds" in reply.content["metrics"]
+    assert value("client_train_loss") == 0.5 and value("client_work_seconds_total", phase="train") > 0
 
 
 def test_a_machine_without_a_thermometer_shows_no_temperature(tmp_path, monkeypatch):
