@@ -136,6 +136,15 @@ class Options(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
+def refuse_unused(options: Options, applies: dict[str, tuple[bool, str]]) -> None:
+    """Refuse a key that is set though it does not apply. Each has whether it does, and what it needs."""
+    for key, (used, condition) in applies.items():
+        if not used and getattr(options, key) != type(options).model_fields[key].default:
+            raise SettingError(
+                f"{kebab(key)} would have no effect: it needs {condition}", key=kebab(key), unused=True
+            )
+
+
 @contextmanager
 def _in_plain_words() -> Iterator[None]:
     try:

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_v
 
 from hedgerow.common.errors import SettingError
 from hedgerow.common.names import node_index, node_name
-from hedgerow.common.options import Options
+from hedgerow.common.options import Options, refuse_unused
 
 MAX_NODES, MAX_PEERS = 100_000, 1000
 
@@ -59,25 +59,20 @@ class Topology(Options):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        for keys, used, condition in (
-            (
-                ("topology", "edges", "roles"),
-                self.has_peers,
-                'mode = "decentralized" or "semi-decentralized"',
-            ),
-            (("degree",), self.shape == "regular", 'topology = "regular"'),
-            (("probability",), self.shape == "random", 'topology = "random"'),
-            (("clusters",), self.shape == "clusters", 'topology = "clusters"'),
-            (("edges",), self.shape == "custom", 'topology = "custom"'),
-            (("directed",), self.edges is not None, "edges"),
-            (("leader", "capacity"), self.has_leader, 'mode = "semi-decentralized"'),
-            (("capacity",), self.rotation == "capacity", 'leader = "capacity"'),
-        ):
-            for key in keys:
-                if not used and getattr(self, key) is not None:
-                    raise SettingError(
-                        f"{key} would have no effect: it needs {condition}", key=key, unused=True
-                    )
+        among_peers = self.has_peers, 'mode = "decentralized" or "semi-decentralized"'
+        refuse_unused(self, dict.fromkeys(("topology", "edges", "roles"), among_peers))
+        refuse_unused(
+            self,
+            {
+                "degree": (self.shape == "regular", 'topology = "regular"'),
+                "probability": (self.shape == "random", 'topology = "random"'),
+                "clusters": (self.shape == "clusters", 'topology = "clusters"'),
+                "edges": (self.shape == "custom", 'topology = "custom"'),
+                "directed": (self.edges is not None, "edges"),
+                **dict.fromkeys(("leader", "capacity"), (self.has_leader, 'mode = "semi-decentralized"')),
+            },
+        )
+        refuse_unused(self, {"capacity": (self.rotation == "capacity", 'leader = "capacity"')})
         if self.has_peers and not 2 <= self.nodes <= MAX_PEERS:
             raise SettingError(
                 f"a federation of peers has from 2 to {MAX_PEERS:,} nodes, not {self.nodes:,}", key="nodes"

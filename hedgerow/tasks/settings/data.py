@@ -9,9 +9,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from hedgerow.common.errors import SettingError
-from hedgerow.common.options import Options, unknown
+from hedgerow.common.options import Options, refuse_unused, unknown
 from hedgerow.common.paths import Place, anchor, expanded
-from hedgerow.tasks.settings.values import Fraction, Positive, is_function, refuse_unused
+from hedgerow.tasks.settings.values import Fraction, Positive, is_function
 
 Pixels = Literal["0-255", "0-1", "raw"]
 

@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from hedgerow.common.errors import SettingError
-from hedgerow.common.options import Options, unknown
+from hedgerow.common.options import Options, refuse_unused, unknown
 from hedgerow.common.paths import Place, anchor
-from hedgerow.tasks.settings.values import is_function, refuse_unused
+from hedgerow.tasks.settings.values import is_function
 
 MOST_PARAMETERS = 10**9
 

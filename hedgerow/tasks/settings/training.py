@@ -6,9 +6,9 @@ from typing import Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from hedgerow.common.errors import SettingError
-from hedgerow.common.options import Options
+from hedgerow.common.options import Options, refuse_unused
 from hedgerow.layout import Exchange
-from hedgerow.tasks.settings.values import Fraction, Positive, refuse_unused
+from hedgerow.tasks.settings.values import Fraction, Positive
 
 OptimizerName = Literal["sgd", "adam"]
 
