@@ -59,7 +59,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, instance: server, node: node-0}
             exp_annotations:
-              summary: "node-0 is unlike the rest, and its last 10 replies were set apart. If you know why, vouch for it."
+              summary: "node-0 differs from the other nodes, and its last 10 replies were set apart. If you know why, vouch for it."
       - alertname: HedgerowNodeDiscounted
         eval_time: 10m
         exp_alerts:

@@ -44,7 +44,7 @@ groups:
         expr: hedgerow_node_apart_streak >= 10 unless ignoring (node) hedgerow_idle == 1
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.node }} is unlike the rest, and its last {{ $value }} replies were set apart. If you know why, vouch for it."
+          summary: "{{ $labels.node }} differs from the other nodes, and its last {{ $value }} replies were set apart. If you know why, vouch for it."
 
       - alert: HedgerowNodeDiscounted
         expr: hedgerow_node_discount_streak >= 10 unless ignoring (node) hedgerow_idle == 1

@@ -12,7 +12,7 @@ from hedgerow.attacks.view import View
 from hedgerow.layout import Array
 from hedgerow.rules.kernels import Floats
 
-STEPS = 12
+STEPS, FIRST_GAMMA = 12, 10.0
 
 
 class InformedAttack(ColludingAttack):
@@ -29,9 +29,9 @@ class InformedAttack(ColludingAttack):
         """As `craft`, with the `defence` to try things on."""
 
 
-def largest(succeeds: Callable[[float], bool], start: float = 10.0) -> float:
-    """Shejwalkar and Houmansadr's search: the last γ below 2·`start` that succeeded, or 0."""
-    gamma, step, best = start, start / 2, 0.0
+def largest(succeeds: Callable[[float], bool]) -> float:
+    """Shejwalkar and Houmansadr's search: the last γ below 2·`FIRST_GAMMA` that succeeded, or 0."""
+    gamma, step, best = FIRST_GAMMA, FIRST_GAMMA / 2, 0.0
     for _ in range(STEPS):
         if succeeds(gamma):
             best, gamma = gamma, gamma + step

@@ -142,7 +142,7 @@ def _run_routes(app: FastAPI, permissions: Permissions, library: Library, comman
         draft = Draft(run.scenario, permissions)
         scenario = (draft if asked.rounds is None else draft.ending_at(asked.rounds)).runnable()
         if scenario.rounds < len(run.rounds) + (run.summary["status"] == "finished"):
-            raise SettingError(f"it has played {len(run.rounds):,} rounds; ask for more than that")
+            raise SettingError(f"it has run {len(run.rounds):,} rounds; ask for more than that")
         commands.run(scenario.table(), entry.path, entry.runtime)
         return _json({})
 

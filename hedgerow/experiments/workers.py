@@ -93,7 +93,7 @@ class Workers:
 
     def _serve(self) -> None:
         gc.freeze()  # so that collecting garbage does not copy the shared pages
-        with suppress(Exception), serial_blas():  # The parent plays those nodes again, and reports any error.
+        with suppress(Exception), serial_blas():  # The parent runs those nodes again, and reports any error.
             while True:
                 requests, check = _read(file := _next_file(self._take))
                 generators = _global_generators() if check else None

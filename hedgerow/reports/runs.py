@@ -9,6 +9,7 @@ import tomli_w
 
 from hedgerow.common.names import node_index
 from hedgerow.common.scores import Score
+from hedgerow.common.text import plural
 from hedgerow.record import Run
 from hedgerow.record.reading import defence_of
 from hedgerow.record.scores import declared, describe, final_scores, headline
@@ -86,8 +87,7 @@ def backdoor_facts(summary: Mapping[str, Any]) -> dict[str, str]:
     if (before := table.get("before")) is not None:
         facts["Backdoor success before the attack"] = percent(before)
     if last := table.get("last-attacked"):
-        rounds = table.get("lifespan", 0)
-        lasted = f"{rounds:,} round{'s' * (rounds != 1)} after round {last:,}"
+        lasted = f"{plural(table.get('lifespan', 0), 'round')} after round {last:,}"
         facts["Backdoor lasted"] = lasted if table.get("faded") else f"at least {lasted}"
     return facts
 

@@ -69,7 +69,7 @@ class Collector:
     def rebase(self, screen: Screen, outcome: RoundOutcome) -> None:
         """Bring the old updates that `screen` has admitted up to date, and add their ages to `outcome`."""
         models = {}
-        for node, kept in sorted(self._round.in_play.items()) if self._round else ():
+        for node, kept in sorted(self._round.handed_over.items()) if self._round else ():
             if node in outcome.reports and kept.request.model and (age := outcome.round - kept.request.round):
                 models[node], outcome.ages[node] = kept.request.model, age
                 if kept.first_round == outcome.round:
@@ -127,7 +127,7 @@ class _Round:
         self._replied: set[int] = set()
         self._keeps_replies = (wait_for or 1) < 1
         """Whether it may close before all have replied, so that any reply may be needed again."""
-        self.in_play: dict[int, KeptReply] = {}
+        self.handed_over: dict[int, KeptReply] = {}
         """The kept replies that it last handed over."""
 
     @property
@@ -137,8 +137,8 @@ class _Round:
         return self._keeps_replies and has_time and bool(self._flight.expected(self._nodes))
 
     def busy(self) -> list[int]:
-        """The nodes that are at work and have no reply in play, but for any that has just become overdue."""
-        flight, nodes = self._flight, self._nodes - self.in_play.keys()
+        """The nodes at work that have no reply handed over, but for any that has just become overdue."""
+        flight, nodes = self._flight, self._nodes - self.handed_over.keys()
         busy = self._replied & nodes & flight.latest.keys()  # their replies are for another round
         for node in nodes & flight.busy.keys():
             if (request := flight.busy[node]).overdue <= time.monotonic():
@@ -152,7 +152,7 @@ class _Round:
     ) -> Iterator[Message]:
         """Ask the nodes that have yet to be, wait, and hand over each node's reply."""
         flight, requests = self._flight, {message.metadata.dst_node_id: message for message in messages}
-        self._nodes, self._apart, self.in_play, passed = set(requests), apart, {}, 0
+        self._nodes, self._apart, self.handed_over, passed = set(requests), apart, {}, 0
         try:
             asked = self._replied.union(flight.busy)
             flight.send([each for node, each in requests.items() if node not in asked], self._timeout, apart)
@@ -165,7 +165,7 @@ class _Round:
         new, old = self._votes()
         # Old updates fill up a round, but never make its quorum.
         for node in new + old if passed + self._valid(new) >= cohort.needed else new:
-            kept = self.in_play[node] = flight.latest[node]
+            kept = self.handed_over[node] = flight.latest[node]
             kept.first_round = kept.first_round or flight.round
             yield kept.answering(requests[node])
 

@@ -9,6 +9,7 @@ from typing import Any
 from flwr.app import ArrayRecord, Message, MessageType, MetricRecord, RecordDict
 
 from hedgerow.network.message_types import category_of, is_training
+from hedgerow.strategies.replies import is_finite
 
 COUNT = "num-examples"
 
@@ -83,7 +84,7 @@ def _middle(values: Sequence[Any]) -> Any:
         elements = [_middle(each) for each in zip(*values, strict=True)]
         return list(map(float, elements)) if float in map(type, elements) else elements  # a list has one type
     if _is_number(values[0]):
-        return median_low([value for value in values if abs(value) < 1e300] or [math.nan])
+        return median_low(list(filter(is_finite, values)) or [math.nan])
     return mode(values)
 
 

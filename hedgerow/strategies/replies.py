@@ -68,14 +68,14 @@ def arrays_in(content: RecordDict) -> ArrayRecord | Rejection:
 def metrics_in(content: RecordDict) -> Metrics:
     """The finite numbers among the reply's metrics."""
     return {
-        key: value for key, value in _metrics(content) if not isinstance(value, list) and _is_finite(value)
+        key: value for key, value in _metrics(content) if not isinstance(value, list) and is_finite(value)
     }
 
 
 def lists_in(content: RecordDict) -> Lists:
     """The lists among the reply's metrics, with NaN for each element that is not finite."""
     lists = ((key, value) for key, value in _metrics(content) if isinstance(value, list))
-    return {key: [each if _is_finite(each) else nan for each in value] for key, value in lists}
+    return {key: [each if is_finite(each) else nan for each in value] for key, value in lists}
 
 
 def consensus(reports: Iterable[Mapping[str, float]]) -> Metrics:
@@ -99,7 +99,7 @@ def list_consensus(reports: Iterable[Lists]) -> Lists:
             values[key, len(value)].append(value)
 
     def middle(elements: Iterable[float]) -> float:
-        numbers = list(filter(_is_finite, elements))
+        numbers = list(filter(is_finite, elements))
         return float(median(numbers)) if 2 * len(numbers) > len(reports) else nan
 
     agreed = ((key, found) for (key, _), found in sorted(values.items()) if 2 * len(found) > len(reports))
@@ -112,6 +112,6 @@ def _metrics(content: RecordDict) -> Iterator[tuple[str, Any]]:
             yield from record.items()
 
 
-def _is_finite(number: float) -> bool:
+def is_finite(number: float) -> bool:
     """Unlike `math.isfinite`, it takes an integer that no float can hold."""
     return abs(number) < 1e300

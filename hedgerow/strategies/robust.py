@@ -200,7 +200,7 @@ class RobustStrategy(Strategy):
                     if self.collector.reopens(self.outcome):
                         continue
                     available, has_trained = self._cohort.available, self.aggregator.has_trained
-                    if not self.patience.replays(grid, available, self.outcome, has_trained):
+                    if not self.patience.retries(grid, available, self.outcome, has_trained):
                         break
                 self._attempt += 1
         finally:

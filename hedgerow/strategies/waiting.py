@@ -1,4 +1,4 @@
-"""How long a server waits for nodes, plays a round again, and goes on skipping rounds before it gives up."""
+"""How long a server waits for nodes, retries a round, and goes on skipping rounds before it gives up."""
 
 import logging
 import time
@@ -36,8 +36,6 @@ class Patience:
         self.seconds = seconds
         self.reason: str | None = None
         """What the run is waiting for, if anything."""
-        self.on_wait: Callable[[str | None], None] = lambda _: None
-        """Is told each new `reason`."""
         self._skips = 0
         self._pause = FIRST_PAUSE
         self._next_reminder = 0.0
@@ -52,14 +50,14 @@ class Patience:
             self._wait(f"{len(nodes)} of the {needed} nodes needed are available", started, NoQuorumError)
             time.sleep(POLL_SECONDS)
         if self._round_since is None:
-            self._tell(None)
+            self.reason = None
         return nodes
 
-    def replays(self, grid: Grid, available: list[int], outcome: RoundOutcome, has_trained: bool) -> bool:
-        """Whether to play the round of `outcome` again. If so, it first waits for that to be worth while.
+    def retries(self, grid: Grid, available: list[int], outcome: RoundOutcome, has_trained: bool) -> bool:
+        """Whether to retry the round of `outcome`. If so, it first waits for that to be worth while.
 
         A round that lacks nodes is never given up. One that fails on errors is, after a time, since they may
-        belong to that round alone. `available` are the nodes that it was played with.
+        belong to that round alone. `available` are the nodes that it was last tried with.
         """
         if outcome.may_recover:
             now = time.monotonic()
@@ -74,7 +72,7 @@ class Patience:
                         break
                 self._pause = min(2 * self._pause, LONGEST_PAUSE)
                 return True
-        self._tell(None)
+        self.reason = None
         self._round_since, self._pause = None, FIRST_PAUSE
         self._skips = self._skips + 1 if outcome.skipped else 0
         self._since = self._since if outcome.may_recover else None
@@ -105,9 +103,4 @@ class Patience:
         elif now > self._next_reminder:
             log.warning("waiting for up to %.0f s: %s", started + self.seconds - now, reason)
             self._next_reminder = now + REMINDER_SECONDS
-        self._tell(reason)
-
-    def _tell(self, reason: str | None) -> None:
-        if reason != self.reason:
-            self.reason = reason
-            self.on_wait(reason)
+        self.reason = reason

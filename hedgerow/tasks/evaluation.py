@@ -90,9 +90,9 @@ def evaluate(
     return Evaluation(own.scores(outputs, samples.y, scores) if own else scores, confusion)
 
 
-def predictions(model: nn.Module, x: Any, device: str | torch.device = "cpu") -> Tensor:
+def predictions(model: nn.Module, x: Any) -> Tensor:
     """For each of the inputs `x`, each class's probability, or the value that a regression predicts."""
-    outputs = _outputs(model, Samples(x, torch.zeros(len(x)), 0), device)
+    outputs = _outputs(model, Samples(x, torch.zeros(len(x)), 0), "cpu")
     return logits(outputs).softmax(1) if target_scale(model) is None else outputs
 
 

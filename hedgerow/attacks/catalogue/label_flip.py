@@ -15,6 +15,8 @@ from hedgerow.layout import Array
 if TYPE_CHECKING:
     from hedgerow.tasks.samples import Samples
 
+FITTING_STEPS = 100
+
 
 class LabelFlip(DataAttack):
     """Trains on wrong labels.
@@ -68,7 +70,7 @@ class LabelFlip(DataAttack):
         return {"source-recall": altered(test, x=test[rows][0], y=test.y.numpy()[rows])}
 
 
-def least_likely(samples: Samples, steps: int = 100) -> Array:
+def least_likely(samples: Samples) -> Array:
     """Each sample's least likely wrong class, under a softmax regression fitted to the clean samples."""
     import torch
 
@@ -77,7 +79,7 @@ def least_likely(samples: Samples, steps: int = 100) -> Array:
     inputs /= inputs.square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
     truth = torch.nn.functional.one_hot(samples.y, samples.num_classes)
     weights, bias = torch.zeros(inputs.shape[1], samples.num_classes), torch.zeros(samples.num_classes)
-    for _ in range(steps):
+    for _ in range(FITTING_STEPS):
         error = (torch.softmax(inputs @ weights + bias, dim=1) - truth) / len(inputs)
         weights -= 2 * (inputs.T @ error)
         bias -= 2 * error.sum(dim=0)

@@ -36,7 +36,7 @@ const QUESTIONS = {
   cancel: ({ id, title }) => ({
     title: `Cancel job ${id}${title && `, ${title}`}?`,
     verb: `Cancel job ${id}`,
-    text: "It leaves the queue, or stops if it is running. The rounds that it has played are kept.",
+    text: "It leaves the queue, or stops if it is running. The rounds that it has completed are kept.",
     danger: true,
   }),
 };
