@@ -167,7 +167,7 @@ def play(data, rule, *cell):
     if plan.federation.has_peers:
         return scores
     accused = [
-        line["reasons"].get(name, {}).get("detail") == REASON
+        line["reasons"].get(name, {}).get("detail", "").startswith(REASON)
         for line in lines
         for name in {*line["weights"], *line["rejected"], *line.get("apart", ())} - set(line["attackers"])
     ]

@@ -150,17 +150,19 @@ def test_attackers_with_one_trigger_cannot_vouch_for_one_another(nodes, attacker
 @pytest.mark.parametrize(
     ("shapes", "expected"),
     [
-        ([(8, 20), (8,), (4, 8), (4,)], Layer(0, 8, 20, False, 160)),
-        ([(20, 8), (8,), (8, 4), (4,)], Layer(0, 8, 20, True, 160)),
-        ([(30, 6), (30,), (1, 30), (1,)], Layer(0, 30, 6, False, 180)),
-        ([(8,), (6, 8), (4,), (8, 4)], Layer(8, 8, 6, True, 0)),
-        ([(8, 8), (8,), (8, 4), (4,)], Layer(0, 8, 8, True, 64)),
-        ([(2, 1, 3, 3), (2,), (8, 20), (8,)], Layer(20, 8, 20, False, 180)),
-        ([(50, 6), (8, 6), (8,)], Layer(300, 8, 6, False, 348)),
-        ([(50, 6)], Layer(0, 6, 50, True)),
-        ([(2, 30), (2,), (), (5, 1, 3)], None),
+        pytest.param([(8, 20), (8,), (4, 8), (4,)], Layer(0, 8, 20, False, 160), id="torch"),
+        pytest.param([(20,), (8, 20), (8,), (4, 8), (4,)], Layer(20, 8, 20, False, 180), id="scaled inputs"),
+        pytest.param([(20, 8), (8,), (8, 4), (4,)], Layer(0, 8, 20, True, 160), id="keras"),
+        pytest.param([(20, 8), (8, 4), (8,), (4,)], Layer(0, 8, 20, True, 192), id="scikit-learn"),
+        pytest.param([(30, 6), (30,), (1, 30), (1,)], Layer(0, 30, 6, False, 180), id="widening"),
+        pytest.param([(8,), (6, 8), (4,), (8, 4)], Layer(8, 8, 6, True, 0), id="flax"),
+        pytest.param([(8,), (6, 8), (4,), (8, 4), (8,), (8,)], Layer(8, 8, 6, True, 0), id="flax, normed"),
+        pytest.param([(8, 8), (8,), (8, 4), (4,)], Layer(0, 8, 8, True, 64), id="square"),
+        pytest.param([(2, 1, 3, 3), (2,), (8, 20), (8,)], Layer(20, 8, 20, False, 180), id="convolution"),
+        pytest.param([(50, 6), (8, 6), (8,)], Layer(300, 8, 6, False, 348), id="embedding"),
+        pytest.param([(50, 6)], Layer(0, 6, 50, True), id="no bias"),
+        pytest.param([(2, 30), (2,), (), (5, 1, 3)], None, id="none"),
     ],
-    ids=["torch", "keras", "widening", "flax", "square", "convolution", "embedding", "no bias", "none"],
 )
 def test_the_layer_is_found_from_shapes_alone(shapes, expected):
     assert next(iter(dense_layers(shapes)), None) == expected

@@ -61,13 +61,18 @@ class Layer:
 def dense_layers(shapes: Sequence[Shape]) -> list[Layer]:
     """A model's matrices in order, with those that have a bias first, since the rest may be embeddings.
 
-    A bias follows its matrix, or in Flax precedes it, and tells the outputs from the inputs. Where none does,
-    the layer is taken to be stored as the model's others are, or else to have more inputs than outputs.
+    A bias follows its matrix, precedes it as in Flax, or follows all the matrices as in scikit-learn: the
+    order is the one that gives the most matrices a bias. A bias tells the outputs from the inputs. Where none
+    does, the layer is taken to be stored as the model's others are, or else to have more inputs than outputs.
     """
     starts = list(accumulate(map(prod, shapes), initial=0))
     places = [place for place, shape in enumerate(shapes) if len(shape) == 2]
-    to_bias = -1 if places and len(shapes[0]) == 1 and len(shapes[-1]) > 1 else 1
-    biased = {place: sides for place in places if (sides := _bias_sides(shapes, place, place + to_bias))}
+
+    def biased_at(offset: int) -> dict[int, list[int]]:
+        return {place: sides for place in places if (sides := _bias_sides(shapes, place, place + offset))}
+
+    to_bias = max(1, -1, len(places), key=lambda offset: len(biased_at(offset)))
+    biased = biased_at(to_bias)
     told = [sides == [1] for sides in biased.values() if len(sides) == 1]
     layers = []
     for place in sorted(places, key=lambda place: place not in biased):
