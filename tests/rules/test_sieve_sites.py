@@ -96,6 +96,26 @@ def test_a_reversed_update_is_found_among_sites_that_share_nothing():
     assert not sites.play(40)[-1].rejected
 
 
+def test_a_sample_of_nothing_but_reversed_updates_barely_moves_the_model():
+    def reverse(rows):
+        rows[:3] *= -1
+
+    sites = Sites([800] * 12, skew=3)
+    assert sites.play(15, reverse)[-1].rejected == [0, 1, 2]
+    sites.counts, sites.claims, sites.targets = sites.counts[:3], sites.claims[:3], sites.targets[:3]
+    assert sum(sites.play(1, reverse)[0].weights.values()) <= 0.01
+
+
+def test_a_falling_learning_rate_is_no_reversal():
+    rates = iter(0.9 ** np.arange(60))
+
+    def slow(rows):
+        rows *= next(rates)
+
+    verdicts = Sites([800] * 10, skew=10, noise=0).play(60, slow)
+    assert not any(verdict.rejected for verdict in verdicts)
+
+
 def test_stated_weights_take_the_place_of_claims():
     sites = Sites([800] * 3, rules.Sieve(weights={"node-0": 8, "node-1": 1, "node-2": 1}))
     sites.claims[2] *= 1000

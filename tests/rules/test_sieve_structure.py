@@ -103,6 +103,14 @@ def test_a_base_rate_excuses_no_length():
     assert np.linalg.norm(step(stretch) - step(None)) < 0.2 * np.linalg.norm(step(None))
 
 
+def test_no_base_rate_explains_a_reversed_update_of_five_times_the_length():
+    def reverse(rows):
+        rows[0] *= -5
+
+    verdicts = Network(with_base_rates(*[0.05, 0.1, 0.2] * 3), Y % 2).play(3, reverse)
+    assert all(verdict.reasons.keys() == {0} for verdict in verdicts)
+
+
 def test_a_push_down_on_every_weight_is_found_among_five_sites():
     def push(rows):
         rows[0] = rows[1:].mean(0) - 1.5 * rows[1:].std(0)

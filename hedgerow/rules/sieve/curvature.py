@@ -16,15 +16,27 @@ AGREED = 2 / 3
 """A round counts only if this share of the voters meet the condition, as a loss is not always convex."""
 LARGEST = 30.0
 """The most that one drop counts for, in median drops, so that a spike does not hide those that follow."""
+SLIGHT = 0.3
+"""The least noise in a drop, in median drops, so that a steady but slight rise is no evidence."""
 FADE = 0.9
 """The decay of the evidence, in each round that counts."""
 CONCAVE = -2.5, -1.5
 """The t-statistics of a node's curvature at which it is rejected, and at which it has full weight."""
 
 
-def after(nodes: NodeRecords, along: Floats, paired: Mask, voters: Mask) -> NodeRecords:
-    """With a round's evidence. `along` is ⟨update, last step⟩. The `paired` nodes were in the last round."""
-    drops = (nodes.along - along) * paired
+def before_step(nodes: NodeRecords, sketches: Floats, step: Floats) -> NodeRecords:
+    """With what the next round compares the updates that made this `step` with."""
+    return replace(nodes, along=sketches @ step, lengths=np.linalg.norm(sketches, axis=1))
+
+
+def after(nodes: NodeRecords, sketches: Floats, step: Floats, paired: Mask, voters: Mask) -> NodeRecords:
+    """With the evidence of the updates that follow `step`. The `paired` nodes were in the last round.
+
+    A falling learning rate shortens an update, which raises a negative product. That is not held against it.
+    """
+    lengths = np.linalg.norm(sketches, axis=1)
+    shrinkage = np.minimum(lengths, nodes.lengths) / np.maximum(nodes.lengths, 1e-200)
+    drops = (np.maximum(nodes.along, shrinkage * nodes.along) - sketches @ step) * paired
     if (heard := voters & paired).sum() < 3 or (drops[heard] > 0).mean() < AGREED:
         return nodes
     usual = median(np.abs(drops[heard]))
@@ -33,7 +45,7 @@ def after(nodes: NodeRecords, along: Floats, paired: Mask, voters: Mask) -> Node
     return replace(
         nodes,
         curvatures=fade * nodes.curvatures + drops,
-        curvature_squares=fade**2 * nodes.curvature_squares + drops**2,
+        curvature_squares=fade**2 * nodes.curvature_squares + drops**2 + SLIGHT**2 * paired,
     )
 
 

@@ -73,6 +73,8 @@ class NodeRecords:
     """The moving average of how far its updates lean to one sign."""
     along: Array
     """The product of its last update with that round's step, as sketches."""
+    lengths: Array
+    """The length of that update's sketch."""
     curvatures: Array
     """The fading sum of how far that product dropped once the step was taken, over the median drop."""
     curvature_squares: Array

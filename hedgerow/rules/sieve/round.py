@@ -77,7 +77,7 @@ class SieveRound:
     discounts: Mapping[int, tuple[float, str]] = field(default_factory=dict)
     """For a row, the least share of its weight that any one step left it, and why."""
     is_outvoted: bool = False
-    """Whether all those present are in clusters that the stand-ins show to be minorities."""
+    """Whether all those present would be left out for what earlier rounds have shown."""
     sketch: Array = field(default_factory=_empty)
     """The scaled view."""
     residuals: Array = field(default_factory=_empty)

@@ -61,7 +61,8 @@ def find_base_rates(round: SieveRound) -> SieveRound:
     _, shape = structure.last_matrix(round.context.shapes or ())
     if round.own is not None or not shape or min(shape) > base_rate.OUTPUTS:
         return round
-    return replace(round, on_line=base_rate.on_line(round.products, round.voters()))
+    longest = base_rate.LONGEST * max(median(round.norms[round.voters()]), float(round.memory.peak_norm))
+    return replace(round, on_line=base_rate.on_line(round.products, round.voters()) & (round.norms < longest))
 
 
 def weigh_plain_size(round: SieveRound) -> SieveRound:
@@ -157,9 +158,12 @@ def weigh_curvature(round: SieveRound) -> SieveRound:
     if round.own is not None:
         return round
     memory, paired = round.memory, round.nodes.last == round.memory.rounds
-    nodes = curvature.after(round.nodes, round.folded @ memory.step, paired, round.voters())
+    nodes = curvature.after(round.nodes, round.folded, memory.step, paired, round.voters())
     factors, reason = curvature.factors(nodes), "its updates climb its loss, as reversed gradients do"
-    round = replace(round, nodes=nodes).rejecting(np.flatnonzero(factors == 0), lambda _: reason)
+    round = replace(round, nodes=nodes)
+    if not factors[round.kept].any():  # A sample may hold nobody else.
+        return replace(round, is_outvoted=True)
+    round = round.rejecting(np.flatnonzero(factors == 0), lambda _: reason)
     return round.discounting(round.kept, (round.factors * factors)[round.kept], lambda _: reason)
 
 
@@ -242,7 +246,7 @@ def weigh_claims(round: SieveRound) -> SieveRound:
 
 
 def limit_sample(round: SieveRound) -> SieveRound:
-    """Shorten the step if a sample's updates are much longer than the running norm, or all in clusters."""
+    """Shorten the step if a sample's updates are much longer than the running norm, or all suspect."""
     if round.is_outvoted:
         return replace(round, weights=running_norm.OUTVOTED * round.weights)
     if not round.sampled or round.own is not None:  # A peer that has fallen behind needs long steps.
@@ -282,7 +286,8 @@ def remembered(round: SieveRound) -> Memory:
     suspicions = reference_set.suspicions(nodes.suspicions, round.residuals)
     last = np.full(len(suspicions), memory.rounds + 1)
     step = round.weights @ round.folded
-    nodes = replace(nodes, kept=factors > 0, last=last, suspicions=suspicions, along=round.folded @ step)
+    nodes = replace(nodes, kept=factors > 0, last=last, suspicions=suspicions)
+    nodes = curvature.before_step(nodes, round.folded, step)
     eligible = (2 * factors > median(factors)) & (nodes.counts > 1)
     eligible &= ~claims.misaligned(round.work, round.products, (factors > 0) & (round.work <= 1))
     reference = reference_set.members(suspicions, eligible)
