@@ -53,6 +53,7 @@ MODES = {
     "5 nodes": {"federation.nodes": 5},
     "2 bits": {"network.bits": 2},
     "3 nodes": {"federation.nodes": 3},
+    "batches of 64": {"training": {"local-epochs": 1, "batch-size": 64}},
     "1,000 rounds": {
         "rounds": 1000,
         "federation.nodes": 5,
@@ -230,7 +231,7 @@ GRID = [
 ]
 ATTACKED = [
     *(Cell("Fashion, dense", attack=name) for name in list(ATTACKS)[1:-1]),
-    *(Cell("MNIST, cnn", attack=name) for name in ("central checkerboard", "faint noise", "decoy-backdoor")),
+    *(Cell("MNIST, cnn", attack=name) for name in list(ATTACKS)[1:-2]),
 ]
 FEDERATED = [
     *(Cell("MNIST, dense", mode=mode) for mode in list(MODES)[1:6]),
@@ -247,6 +248,8 @@ PEACEFUL = [
         ("MNIST, dense", "Dirichlet 0.5", "3 nodes"),
         ("MNIST, cnn", "Dirichlet 0.5", "5 nodes"),
         ("Patients", "Dirichlet 0.5", "5 nodes"),
+        ("Patients", "Dirichlet 0.5", "weights"),
+        ("Patients", "Dirichlet 0.5", "batches of 64"),
         ("Fashion, dense", "Dirichlet 0.5", "1,000 rounds"),
     )
 ]
