@@ -51,7 +51,8 @@ def main(script, description, tables):
     options = parser.parse_args()
     out, data, jobs = options.out, options.data.expanduser(), options.jobs
     out.parent.mkdir(parents=True, exist_ok=True)
-    rows = [(name, row) for name in options.tables for row in tables[name][2] if options.only in row[0]]
+    # Plain tuples, since a child cannot unpickle a class of the script that is being run.
+    rows = [(name, (*row,)) for name in options.tables for row in tables[name][2] if options.only in row[0]]
 
     def in_child(job):
         arguments = Path(script).stem, out, data, rows[job::jobs]
