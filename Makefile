@@ -22,11 +22,12 @@ check: install
 reference: install
 	$(BIN)/python docs/reference.py
 
-# The oldest pydantic and typer that pyproject.toml allows, for tests/test_lowest.py.
+# The oldest dependencies that pyproject.toml allows, for tests/test_lowest.py, which says why some are left out.
 lowest: install
 	rm -rf .venv/lowest
 	$(BIN)/pip install --quiet --no-warn-conflicts --target .venv/lowest \
-		$$(sed -nE 's/^ *"(pydantic|typer)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
+		$$(sed -nE 's/^ +"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml \
+			| grep -vE '^(cryptography|fastapi|flwr|torch|torchvision|uvicorn)==')
 
 .venv/.runtime: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable .
