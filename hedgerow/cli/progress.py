@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hedgerow.common.scores import Score
     from hedgerow.record import Line
 
-MOST_NAMES = 6
+MOST_NAMES, MOST_OWN_SCORES = 6, 3
 NOTABLE_FALL = 0.05
 """A final score that is worse than the best by this share of it, or by 5 points, is pointed out."""
 
@@ -46,7 +46,7 @@ def describe(line: Line, scores: Sequence[Score]) -> str:
     absent = [name for name, why in line["reasons"].items() if why["kind"] == "absent"]
     faulty = next((name for name in line["rejected"] if line["reasons"][name]["kind"] != "rule"), None)
     parts = (
-        *_main(line, scores),
+        *(_main(line, scores) or _own_scores(line)),
         "leader" in line and f"led by {line['leader']}",
         line["rejected"] and f"rejected {_some(line['rejected'])}",
         faulty and f"({faulty}: {line['reasons'][faulty]['detail']})",
@@ -70,7 +70,7 @@ def conclusion(summary: Mapping[str, Any]) -> str:
         lines[0] += ", but the final model has no score"
     scores = final_scores(summary)
     if others := [it.phrase(scores[it]) for it in scores if it not in (main, worst_of(main))]:
-        lines.append(f"Other scores: {_some(others)}")
+        lines.append(f"{'Other scores' if shown else 'Scores'}: {_some(others)}")
     if failures := _failures(summary):
         lines.append(f"The final model was {failures}")
     best, when = summary.get(f"best-{main.name}"), summary.get("best-round")
@@ -132,6 +132,13 @@ def _main(table: Mapping[str, Any], scores: Sequence[Score]) -> list[str]:
     if (worst := values.get(worst_of(main).name)) is None or worst == value:
         return [main.phrase(value)]
     return [main.phrase(value), f"({worst_of(main).phrase(worst)})"]
+
+
+def _own_scores(line: Line) -> list[str]:
+    """The first few scores of a round that has no main one, as when an app calls its accuracy `eval_acc`."""
+    from hedgerow.record.scores import final_scores
+
+    return [score.phrase(value) for score, value in final_scores(line).items()][:MOST_OWN_SCORES]
 
 
 def _failures(table: Mapping[str, Any]) -> str:

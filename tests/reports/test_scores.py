@@ -31,6 +31,17 @@ def results(tmp_path_factory):
     return read_results([path])
 
 
+def test_a_run_with_no_main_score_is_told_by_its_own():
+    own = {"metrics": {"eval_loss": 0.5, "gone": None, "eval_acc": 0.9, "a": 1, "b": 2}, "skipped": None}
+    line = own | {"reasons": {}, "rejected": []}
+    assert describe(line, (HITS, LOSS)) == "eval_loss 0.5  eval_acc 0.9  a 1"
+    assert describe(line | {"metrics": {}}, (HITS, LOSS)) == ""
+    assert conclusion(own | {"rounds": 2, "rejections": {}}).splitlines() == [
+        "Finished 2 rounds",
+        "Scores: eval_loss 0.5, eval_acc 0.9, a 1, b 2",
+    ]
+
+
 def test_a_run_is_told_by_its_main_score(results):
     assert describe(results.rounds[0], (MISS, HITS, LOSS)).startswith("miss in <km> 30")
     assert conclusion(results.summary).splitlines()[:3] == [
