@@ -27,6 +27,7 @@ from hedgerow.scenario.files import build
 
 SEED, TABLE_SEED = 20, 40
 """The first of a task's seeds. The defence was designed on those up to 12, and for the table up to 27."""
+TABLE_RUNS = 8
 TRAIN, TEST = 12_000, 2_000
 ROUNDS, LATE = 20, 11
 
@@ -209,6 +210,26 @@ def mode_row(runs, *cell):
     return [(cell := Cell(*cell)).mode, cell.task, *beside_control(runs, cell)]
 
 
+def patients_row(runs, mode):
+    """Over several seeds, since on a table a backdoor is learnt whole or not at all."""
+    seeds = range(TABLE_SEED, TABLE_SEED + TABLE_RUNS)
+    cells = [Cell("Patients", attack="three columns", mode=mode, seed=seed) for seed in seeds]
+    played = [[runs(rule, *cell) for cell in cells] for rule in (CONTROL, "sieve", "fedavg")]
+    if not all(map(all, played)):
+        return None
+
+    def average(some, key):
+        return f"{100 * mean(run[key] for run in some):.1f}"
+
+    def backdoored(some):
+        pairs = zip(some, played[0], strict=True)
+        return sum(run["backdoor-success"] > control["backdoor-success"] + 0.05 for run, control in pairs)
+
+    counts = [f"{average(some, 'auc')} / {backdoored(some)} of {TABLE_RUNS}" for some in played[1:]]
+    kept_out = [average(played[1], key) for key in ("poison-kept-out", "honest-kept-out")]
+    return [mode, average(played[0], "auc"), counts[0], *kept_out, counts[1]]
+
+
 def peace_row(runs, *cell):
     cell = Cell(*cell)
     return [cell.task, cell.split, cell.mode, honest_kept_out(runs("sieve", *cell))]
@@ -236,8 +257,6 @@ ATTACKED = [
 FEDERATED = [
     *(Cell("MNIST, dense", mode=mode) for mode in list(MODES)[1:6]),
     *(Cell("MNIST, cnn", mode=mode) for mode in list(MODES)[1:6]),
-    *(Cell("Patients", attack="three columns", mode=mode, seed=TABLE_SEED) for mode in list(MODES)[1:4]),
-    *(Cell("Patients", attack="three columns", mode="5 nodes", seed=TABLE_SEED + more) for more in range(4)),
     Cell("MNIST 28 x 28, mlp"),
 ]
 PEACEFUL = [
@@ -258,6 +277,7 @@ TABLES = {
     "grid": (["Task", "Split", "Attackers", "From round", *BESIDE, *RIVALS], grid_row, GRID),
     "attacks": (["Attack", "Task", *BESIDE], attack_row, ATTACKED),
     "modes": (["Federation", "Task", *BESIDE], mode_row, FEDERATED),
+    "patients": (["Federation", *BESIDE], patients_row, [(mode,) for mode in list(MODES)[:5]]),
     "peace": (["Task", "Split", "Federation", "Honest kept out"], peace_row, PEACEFUL),
 }
 
