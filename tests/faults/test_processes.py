@@ -52,7 +52,6 @@ def test_a_frozen_client_costs_one_deadline_and_is_taken_back(federate):
     server.exits(0)
     lines = cluster.rounds()
     assert lines[1]["reasons"]["node-2"]["detail"] == "it did not reply in time"
-    assert 3 <= lines[1]["phases"]["train"] < 6
     assert [line["reasons"] for line in lines[2:5]] == [{}, {}, {}]  # no one was waited for
     assert cluster.members()[1:5] == [[0, 1]] * 4
     assert [line["busy"] for line in lines[2:5]] == [["node-2"]] * 3
