@@ -8,6 +8,7 @@ import grpc
 from cryptography import x509
 
 from hedgerow.common.errors import HedgerowError, SettingError
+from hedgerow.common.text import printable
 from hedgerow.network import wire
 from hedgerow.network.certificates import Credentials
 from hedgerow.network.diagnosis import UnreachableError, check_connection
@@ -56,7 +57,7 @@ def send(
         try:
             yield from channel.stream_stream(f"/{wire.SERVICE}/{METHOD}")(_frames([request]), metadata=said)
         except grpc.RpcError as error:
-            details = "".join(c for c in error.details() or "" if c.isprintable() or c == "\n")
+            details = "\n".join(printable(line, None) for line in (error.details() or "").split("\n"))
             match error.code():
                 case grpc.StatusCode.INVALID_ARGUMENT:
                     raise SettingError(details) from None

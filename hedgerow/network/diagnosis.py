@@ -43,7 +43,7 @@ def check_connection(
         raise UnreachableError(f"the name {host} does not resolve; check the address and DNS") from None
     except ConnectionRefusedError:
         raise UnreachableError(
-            f"nothing listens at {address}; is it started, and is the address right?"
+            f"nothing listens at {address}; check the address, and that it is started"
         ) from None
     except OSError as error:
         raise UnreachableError(

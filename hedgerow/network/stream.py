@@ -12,6 +12,7 @@ import grpc
 from flwr.app import Error, Message
 
 from hedgerow.common import addresses
+from hedgerow.common.text import printable
 from hedgerow.network import flower, wire
 from hedgerow.network.certificates import Credentials
 from hedgerow.network.compression.exchange import ModelCache, Opened
@@ -152,7 +153,7 @@ class Stream:
                 await self._take(call, frame)
             self.finished = True
         except grpc.RpcError as error:
-            self.code, self.details = error.code(), "".join(filter(str.isprintable, error.details()[:200]))
+            self.code, self.details = error.code(), printable(error.details())
         except wire.WireError as error:
             self.details = str(error)
         except EOFError:
