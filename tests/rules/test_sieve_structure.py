@@ -103,11 +103,20 @@ def test_a_base_rate_excuses_no_length():
     assert np.linalg.norm(step(stretch) - step(None)) < 0.2 * np.linalg.norm(step(None))
 
 
-def test_no_base_rate_explains_a_reversed_update_of_five_times_the_length():
-    def reverse(rows):
-        rows[0] *= -5
+def test_a_site_with_another_base_rate_may_grow_longer_than_the_rest_ever_were():
+    network = Network(with_base_rates(0.95, *[0.05, 0.1, 0.2] * 3), Y % 2)
 
-    verdicts = Network(with_base_rates(*[0.05, 0.1, 0.2] * 3), Y % 2).play(3, reverse)
+    def grow(rows):
+        rows[0] *= 5 * np.median(np.linalg.norm(rows, axis=1)) / np.linalg.norm(rows[0])
+
+    assert not any(verdict.reasons for verdict in network.play(3, grow))
+
+
+def test_no_base_rate_explains_a_reversed_update_of_ten_times_the_length():
+    def reverse(rows):
+        rows[0] *= -10
+
+    verdicts = Network(with_base_rates(*[0.1] * 9), Y % 2).play(3, reverse)
     assert all(verdict.reasons.keys() == {0} for verdict in verdicts)
 
 

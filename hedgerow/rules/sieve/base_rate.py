@@ -13,7 +13,7 @@ OUTPUTS = 2
 """The most outputs for which one number is a site's base rate."""
 COLLINEAR = 0.45
 """An update is on the line if its median cosine with the others, of either sign, is above this."""
-LONGEST = 3.0
+LONGEST = 7.0
 """No base rate explains an update this many times as long as the typical one has ever been."""
 SMALL = 1 / 3
 """Below this share of the median claim, a site's few samples say nothing off the line."""
