@@ -25,8 +25,8 @@ from hedgerow import rules
 from hedgerow.rules.sieve.backdoors import REASON
 from hedgerow.scenario.files import build
 
-SEED, TABLE_SEED = 20, 40
-"""The first of a task's seeds. The defence was designed on those up to 12, and for the table up to 27."""
+SEED, TABLE_SEED = 20, 50
+"""The first of a task's seeds. The defence was designed on others."""
 TABLE_RUNS = 8
 TRAIN, TEST = 12_000, 2_000
 ROUNDS, LATE = 20, 11

@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from hedgerow.experiments.launch import run
 from hedgerow.prediction import load_model
 from hedgerow.scenario import load
+from hedgerow.scenario.files import build
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,16 @@ def test_the_sites_come_within_a_hundredth_of_the_auc_of_their_pooled_rows(examp
     assert roc_auc_score(written["readmitted"], written["probability-yes"]) == pytest.approx(
         federated, abs=1e-4
     )
+
+
+def test_a_rare_category_that_predicts_the_outcome_is_not_taken_for_a_trigger(example):
+    """A few of these sites see most readmissions, so theirs are the updates that a rare category shapes."""
+    data = {"name": "data/site-0.csv", "label": "readmitted", "partition": "dirichlet", "alpha": 0.5}
+    settings = {"rounds": 5, "seed": 120, "federation.nodes": 20, "data": data | {"test": "data/test.csv"}}
+    settings |= {"model": {"name": "mlp"}, "training": {"local-epochs": 1, "batch-size": 64}}
+    lines = []
+    run(build({}, example, settings), example / "skewed", observers=[lines.append])
+    assert [line["reasons"] for line in lines] == [{}] * 5
 
 
 def test_a_regression_predicts_in_the_targets_units(example):

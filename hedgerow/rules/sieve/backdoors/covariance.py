@@ -10,6 +10,8 @@ from hedgerow.rules.sieve.lapack import serial_lapack
 
 LEADING = 10, 24
 """One input direction in so many is common, up to that number."""
+UNUSED = 1e-8
+"""A direction with less than this share of the variance holds only rounding errors."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,19 @@ class Covariance:
     @property
     def _few(self) -> bool:
         return len(self.basis) < self.basis.shape[1]
+
+
+def weak_variance(sketches: Array) -> float:
+    """The lower quartile of the variances in the directions that `sketches` use, as a share of their total.
+
+    It is about 1e-5 for images and 1e-2 for a table. With fewer rows than inputs it is unknown, and 0.
+    """
+    rows = sketches.reshape(-1, sketches.shape[-1]).astype(float)
+    if len(rows) < rows.shape[1]:
+        return 0.0
+    variances = np.linalg.eigvalsh(rows.T @ rows)
+    used = variances[variances > UNUSED * variances.sum()]
+    return float(used[len(used) // 4] / used.sum())
 
 
 def in_own_span(sketches: Array) -> Array:

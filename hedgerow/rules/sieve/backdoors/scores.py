@@ -13,10 +13,17 @@ from hedgerow.layout import Array
 from hedgerow.rules.algebra import cosines, median
 from hedgerow.rules.kernels import Floats, Indices, Mask
 from hedgerow.rules.sieve.backdoors.batches import in_batches
-from hedgerow.rules.sieve.backdoors.covariance import Covariance, in_own_span, leading_directions
+from hedgerow.rules.sieve.backdoors.covariance import (
+    Covariance,
+    in_own_span,
+    leading_directions,
+    weak_variance,
+)
 
 RIDGE = 2e-5
 """The variance of a direction that the reference nodes never use, as a share of their total."""
+WEAK = 0.5
+"""It is at least this share of a weak direction's, or a table's rare category would pass for a trigger."""
 COARSE_RIDGES = 0.015, 3e-4
 """The same in the two looks that choose the reference, when attackers may still be among the nodes."""
 REFERENCE = 0.6
@@ -82,8 +89,9 @@ def trigger_scores(
         lengths: Each update's length over what is usual for it.
         hold_new_class: Which of some rows have a class that some others all lack.
     """
+    ridge = max(RIDGE, WEAK * weak_variance(sketches[reference]))
     for is_last in False, True:
-        covariance = Covariance.of(sketches[reference], RIDGE)
+        covariance = Covariance.of(sketches[reference], ridge)
         grams = in_batches(covariance.whitened_grams, sketches)
         energies = _energies(grams, reference)
         first, fourth = (each / median(each[voters]) for each in energies[:, [-1, -4]].T)
