@@ -159,6 +159,9 @@ def test_attackers_with_one_trigger_cannot_vouch_for_one_another(nodes, attacker
         pytest.param([(8,), (6, 8), (4,), (8, 4), (8,), (8,)], Layer(8, 8, 6, True, 0), id="flax, normed"),
         pytest.param([(8, 8), (8,), (8, 4), (4,)], Layer(0, 8, 8, True, 64), id="square"),
         pytest.param([(2, 1, 3, 3), (2,), (8, 20), (8,)], Layer(20, 8, 20, False, 180), id="convolution"),
+        pytest.param(
+            [(6, 1, 3, 3), (6,), (8, 6), (8,), (4, 8)], Layer(60, 8, 6, False, 108), id="head with no bias"
+        ),
         pytest.param([(50, 6), (8, 6), (8,)], Layer(300, 8, 6, False, 348), id="embedding"),
         pytest.param([(50, 6)], Layer(0, 6, 50, True), id="no bias"),
         pytest.param([(2, 30), (2,), (), (5, 1, 3)], None, id="none"),
@@ -260,11 +263,18 @@ def test_sites_with_classes_that_others_lack_are_not_kept_out(rare):
     assert not any(federation.play(rule, 1).reasons for _ in range(20))
 
 
-def test_the_last_layer_shows_who_holds_a_class_that_others_lack():
+def in_scikit_learn_order(parts):
+    return [parts[0].T, parts[2].T, parts[1], parts[3]]
+
+
+@pytest.mark.parametrize("ordered", [list, in_scikit_learn_order])
+def test_the_last_layer_shows_who_holds_a_class_that_others_lack(ordered):
     federation = Federation(attackers=0)
     federation.data[:8] = [(x[y != 3], y[y != 3]) for x, y in federation.data[:8]]
     federation.model -= federation.update(*federation.data[0], 30)
-    updates, layers = Updates.of(federation.updates(), range(10)), dense_layers(SHAPES)
+    models = [ordered(arrays(update)) for update in federation.updates()]
+    updates = Updates.of(np.array([np.concatenate(model, axis=None) for model in models]), range(10))
+    layers = dense_layers([part.shape for part in models[0]])
     rows, others = np.arange(6, 10), np.arange(6)
     assert hold_new_class(updates, layers, rows, others).tolist() == [False, False, True, True]
     assert not hold_new_class(updates, layers, rows, np.append(others, 9)).any()

@@ -19,7 +19,7 @@ LACKS, HOLDS = 1e-3, 0.5
 def hold_new_class(updates: Updates, layers: Sequence[Layer], rows: Indices, others: Indices) -> Mask:
     """Which of `rows` hold a class that all of the `others` lack. None do unless a layer ends the model."""
     last = max(layers, key=lambda layer: layer.start)
-    if last.span.stop + last.outputs < updates.d:
+    if max(last.span.stop, last.bias or 0) + last.outputs < updates.d:
         return np.zeros(len(rows), bool)
     lacked = (_raised(updates, last, others) < LACKS).all(0)
     return (_raised(updates, last, rows) > HOLDS) @ lacked

@@ -61,9 +61,10 @@ class Layer:
 def dense_layers(shapes: Sequence[Shape]) -> list[Layer]:
     """A model's matrices in order, with those that have a bias first, since the rest may be embeddings.
 
-    A bias follows its matrix, precedes it as in Flax, or follows all the matrices as in scikit-learn: the
-    order is the one that gives the most matrices a bias. A bias tells the outputs from the inputs. Where none
-    does, the layer is taken to be stored as the model's others are, or else to have more inputs than outputs.
+    A bias follows its matrix, follows all the matrices as in scikit-learn, or precedes it as in Flax, whose
+    models start with a vector: the order is the one that gives the most matrices a bias. A bias tells the
+    outputs from the inputs. Where none does, the layer is taken to be stored as the model's others are, or
+    else to have more inputs than outputs.
     """
     starts = list(accumulate(map(prod, shapes), initial=0))
     places = [place for place, shape in enumerate(shapes) if len(shape) == 2]
@@ -71,7 +72,8 @@ def dense_layers(shapes: Sequence[Shape]) -> list[Layer]:
     def biased_at(offset: int) -> dict[int, list[int]]:
         return {place: sides for place in places if (sides := _bias_sides(shapes, place, place + offset))}
 
-    to_bias = max(1, -1, len(places), key=lambda offset: len(biased_at(offset)))
+    offsets = (1, -1, len(places)) if shapes and len(shapes[0]) == 1 else (1, len(places))
+    to_bias = max(offsets, key=lambda offset: len(biased_at(offset)))
     biased = biased_at(to_bias)
     told = [sides == [1] for sides in biased.values() if len(sides) == 1]
     layers = []
