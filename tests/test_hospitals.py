@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import r2_score, roc_auc_score
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from hedgerow import rules
 from hedgerow.experiments.launch import run
 from hedgerow.prediction import load_model
 from hedgerow.scenario import load
@@ -51,6 +54,37 @@ def test_a_rare_category_that_predicts_the_outcome_is_not_taken_for_a_trigger(ex
     lines = []
     run(build({}, example, settings), example / "skewed", observers=[lines.append])
     assert [line["reasons"] for line in lines] == [{}] * 5
+
+
+def test_nor_is_a_ward_that_one_site_has_under_its_own_adam(example):
+    """The wards that a site lacks are constant inputs, and Adam moves their weights as far as any."""
+    source, random = runpy.run_path(example / "make_data.py"), np.random.default_rng(0)
+    sizes = [1500, 1500, 800, 300, 200]
+    table = pd.concat(
+        source["records"](*site, random) for site in zip(source["HOSPITALS"], sizes, strict=True)
+    )
+    y = torch.tensor((table.pop("readmitted") == "yes").to_numpy(int))
+    inputs = pd.get_dummies(table, dtype=float)
+    x = torch.tensor(((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy("f"))
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(x.shape[1], 48), torch.nn.ReLU(), torch.nn.Linear(48, 2))
+    model, rule = parameters_to_vector(network.parameters()).detach(), rules.Sieve()
+
+    def update(rows):
+        vector_to_parameters(model.clone(), network.parameters())
+        optimizer = torch.optim.Adam(network.parameters())
+        for batch in rows[torch.randperm(len(rows))].split(32):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(network(x[batch]), y[batch]).backward()
+            optimizer.step()
+        return model - parameters_to_vector(network.parameters()).detach()
+
+    shapes = [tuple(each.shape) for each in network.parameters()]
+    for number in range(1, 13):
+        updates = torch.stack([update(rows) for rows in torch.arange(len(y)).split(sizes)])
+        verdict = rule(updates, context=rules.Context(number, counts=dict(enumerate(sizes)), shapes=shapes))
+        assert not verdict.reasons
+        model -= verdict.update
 
 
 def test_a_regression_predicts_in_the_targets_units(example):

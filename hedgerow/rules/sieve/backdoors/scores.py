@@ -39,11 +39,11 @@ SHARED = 0.7
 CROWDED = 1.5
 """Sharing counts for less in an update whose fourth component is above this many times the median one."""
 ONE_INPUT = 0.65
-"""A pattern is taken for a site's own category if one input makes up this share of it."""
+"""A pattern is taken for a site's own category if one input and the constant ones make up this share."""
 ALIKE = 0.5
 """Two components are the same if one explains this share of the other."""
 LIKE_BIAS = 0.995
-"""It is taken for an offset in all of a site's samples if its update has this cosine with the bias's."""
+"""A pattern or input is the same in all a site's samples if its update has this cosine with the bias's."""
 EXCUSED = 2.0
 """The most novelty that a pattern with such an honest cause has."""
 SKEW = 2.0
@@ -159,14 +159,21 @@ def _shared(outputs: Array, patterns: Array, filters: Array) -> Floats:
 def _innocent(sketches: Array, biases: Array, patterns: Array, filters: Array, shared: Floats) -> Mask:
     """Which new `patterns` have a common, honest cause."""
     parts = patterns * filters
-    own_category = parts.max(1) > ONE_INPUT * parts.sum(1)
+    # A category that a site lacks is a constant input, which Adam moves as far as any other.
+    constant = _like_bias(sketches, biases) > LIKE_BIAS
+    own_category = (parts * constant).sum(1) + (parts * ~constant).max(1) > ONE_INPUT * parts.sum(1)
     # One column of a trigger can stand out by chance. A category would do so wherever the pattern is found.
     own_category &= ~((shared > ALIKE) @ ~own_category)
     # What every sample has, such as a sensor's offset, is learnt just as the bias is.
-    learnt = (sketches @ filters[:, :, None])[:, :, 0].astype(float)
-    lengths = np.linalg.norm(learnt, axis=1) * np.linalg.norm(biases, axis=1)
-    in_every_sample = np.abs((learnt * biases).sum(1)) > LIKE_BIAS * lengths
+    in_every_sample = _like_bias(sketches @ filters[:, :, None], biases)[:, 0] > LIKE_BIAS
     return own_category | in_every_sample
+
+
+def _like_bias(sketches: Array, biases: Array) -> Floats:
+    """The absolute cosine of each column of each sketch with its bias."""
+    columns, biases = sketches.astype(float), biases.astype(float)[:, :, None]
+    lengths = np.linalg.norm(columns, axis=1) * np.linalg.norm(biases, axis=1)
+    return np.abs((columns * biases).sum(1)) / np.maximum(lengths, 1e-300)
 
 
 def _label_skew(vectors: Array, energies: Floats) -> float:
