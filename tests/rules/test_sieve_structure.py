@@ -34,7 +34,10 @@ class Network:
         back = error @ self.last * (hidden > 0)
         return self.order(back.T @ x), back.sum(0), self.order(error.T @ hidden)
 
-    def play(self, rounds, tamper=None, rate=0.0):
+    def model(self):
+        return np.concatenate([self.order(self.first), np.zeros(HIDDEN), self.order(self.last)], axis=None)
+
+    def play(self, rounds, tamper=None, rate=0.0, counts=None):
         verdicts = []
         for _ in range(rounds):
             arrays = [self.gradient(self.random.choice(rows, 64)) for rows in self.sites]
@@ -42,7 +45,8 @@ class Network:
             if tamper:
                 tamper(rows)
             shapes = [array.shape for array in arrays[0]]
-            verdicts.append(self.rule(rows, context=rules.Context(shapes=shapes)))
+            context = rules.Context(counts=counts, model=self.model(), shapes=shapes)
+            verdicts.append(self.rule(rows, context=context))
             first, _, last = np.split(rate * verdicts[-1].update, [self.first.size, self.first.size + HIDDEN])
             self.first -= self.order(first.reshape(shapes[0]))
             self.last -= self.order(last.reshape(shapes[2]))
@@ -64,6 +68,26 @@ def test_a_pull_towards_zero_weights_is_found_at_an_honest_distance(transposed):
     verdict = network.play(2, shrink)[-1]
     assert verdict.apart == [[0]]
     assert "structureless noise" in verdict.reasons[0]
+
+
+def last_verdict_under_decay(steps, claimed, transposed=False):
+    """Node 0's weights decay for that many times the steps of the others."""
+    network = Network([np.arange(len(Y))] * 6, transposed=transposed)
+
+    def decay(rows):
+        rows += 0.002 * np.outer([steps, 1, 1, 1, 1, 1], network.model())
+
+    return network.play(4, decay, counts=dict(enumerate([claimed, 1, 1, 1, 1, 1])))[-1]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_large_sites_weight_decay_is_not_taken_for_noise(transposed):
+    assert not last_verdict_under_decay(15, 15, transposed).reasons
+
+
+@pytest.mark.parametrize(("steps", "claimed"), [(15, 1), (50, 1000)])
+def test_more_decay_than_a_site_can_claim_is(steps, claimed):
+    assert "structureless noise" in last_verdict_under_decay(steps, claimed).reasons[0]
 
 
 def test_varied_data_among_sites_of_one_class_is_not_taken_for_noise():

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from hedgerow.rules.algebra import clip_factors, median
-from hedgerow.rules.kernels import Floats, Mask
+from hedgerow.rules.kernels import Floats, Mask, host
 from hedgerow.rules.sieve import (
     base_rate,
     claims,
@@ -75,9 +75,15 @@ def set_apart_by_structure(round: SieveRound) -> SieveRound:
     context, tails, leans = round.context, round.nodes.tails, round.nodes.leans
     random = context.generator("structure")
     is_due = not tails.any() or random.random() < structure.EXAMINED / round.updates.n
-    if is_due and (blocks := structure.blocks(round.updates, context.shapes or (), random)) is not None:
+    if is_due and (block := structure.block(context.shapes or (), random)) is not None:
         rates, voters = np.where(tails > 0, 1 / structure.SPAN, 1), round.voters()
-        tails = tails + rates * (structure.tails(blocks, voters) - tails)
+        blocks = structure.blocks(round.updates, block)
+        found = structure.tails(blocks, voters)
+        if found.max() > structure.LIMIT and context.model is not None and round.own is None:
+            weights = host(round.updates.vector(context.model, "model"))[block].astype(float)
+            trained = structure.without_decay(blocks, weights, round.claims, voters)
+            found = np.minimum(found, structure.tails(trained, voters))
+        tails = tails + rates * (found - tails)
         leans = leans + rates * (structure.leans(blocks, voters) - leans)
     round = replace(round, nodes=replace(round.nodes, tails=tails, leans=leans)).setting_each_apart(
         tails > structure.LIMIT,

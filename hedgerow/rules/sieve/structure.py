@@ -12,8 +12,9 @@ import numpy as np
 
 from hedgerow.layout import Shape
 from hedgerow.rules.algebra import median
-from hedgerow.rules.kernels import Floats, Mask
+from hedgerow.rules.kernels import Floats, Indices, Mask
 from hedgerow.rules.sieve.backdoors.layer import dense_layers
+from hedgerow.rules.sieve.claims import LENGTH
 from hedgerow.rules.updates import Updates
 
 ROWS, COLUMNS = 20, 128
@@ -26,6 +27,8 @@ FULL_RANK = 1e-3
 """A block that is less flat comes from a few samples, and says nothing of what is usual."""
 LIMIT, SPAN = 4.0, 4
 """A node whose tail is above this, on average over about so many updates, is set apart."""
+DECAY, FITS = 2.0, 6
+"""A node's weights may decay this many times as fast as is usual for its claim, as found in so many fits."""
 LEAN, VARIED = 2.8, 6.0
 """A block of k outputs may lean this over √k more than is usual, or so many times as far as others do."""
 EXAMINED = 25
@@ -34,8 +37,8 @@ RANK_ONE = 0.8
 """A last layer's update is of rank one if its first singular value holds this share of its energy."""
 
 
-def blocks(updates: Updates, shapes: Sequence[Shape], random: np.random.Generator) -> Floats | None:
-    """The same secret (outputs, inputs) of each update, in a wide enough layer, drawn by its size."""
+def block(shapes: Sequence[Shape], random: np.random.Generator) -> Indices | None:
+    """The coordinates of some secret (outputs, inputs) in a wide enough layer, drawn by its size."""
     layers = [
         layer
         for layer in dense_layers([_as_matrix(shape) for shape in shapes])
@@ -46,9 +49,13 @@ def blocks(updates: Updates, shapes: Sequence[Shape], random: np.random.Generato
     sizes = np.array([layer.outputs * layer.inputs for layer in layers])
     layer = layers[random.choice(len(layers), p=sizes / sizes.sum())]
     if layer.transposed:
-        shape = layer.inputs, layer.outputs
-        return _blocks(updates, layer.start, shape, (COLUMNS, 2 * ROWS), random).swapaxes(1, 2)
-    return _blocks(updates, layer.start, (layer.outputs, layer.inputs), (2 * ROWS, COLUMNS), random)
+        return _block(layer.start, (layer.inputs, layer.outputs), (COLUMNS, 2 * ROWS), random).T
+    return _block(layer.start, (layer.outputs, layer.inputs), (2 * ROWS, COLUMNS), random)
+
+
+def blocks(updates: Updates, block: Indices) -> Floats:
+    """Each update's values in the `block`."""
+    return updates.columns(block.ravel()).array().reshape(-1, *block.shape).astype(float)
 
 
 def tails(blocks: Floats, voters: Mask) -> Floats:
@@ -57,14 +64,27 @@ def tails(blocks: Floats, voters: Mask) -> Floats:
     It is the lesser of two ratios. Varied data raises the share of the energy in the lower half of the
     spectrum, and data of one class makes that half flat. Only what is no data raises both.
     """
-    n, outputs, inputs = blocks.shape
-    rows = min(ROWS, outputs, inputs) // 4 * 4
-    summed = blocks[:, : min(outputs // rows, 2) * rows].reshape(n, -1, rows, inputs).sum(1)
-    quarters = _energies(summed).reshape(n, 4, -1).sum(2)
+    quarters = _energies(_summed(blocks)).reshape(len(blocks), 4, -1).sum(2)
     shares, flatness = quarters[:, :2].sum(1), quarters[:, 0] / np.maximum(quarters[:, 2], 1e-12)
     full = flatness[voters & (flatness > FULL_RANK)]
     usual = max(median(full) if len(full) > 1 else 0, STEEPEST)
     return np.minimum(shares / max(median(shares[voters]), 1e-9), flatness / usual)
+
+
+def without_decay(blocks: Floats, weights: Floats, claims: Floats, voters: Mask) -> Floats:
+    """`blocks`, less the multiple of the `weights` in them that the `voters`' weight decay explains.
+
+    It grows with a site's steps, and so with its claim. Each multiple is fitted to the lower half of the
+    spectrum, and again to that of what it leaves, since one fit falls short.
+    """
+    blocks, weights, decays, usual = _summed(blocks), _summed(weights[None]), np.zeros(len(blocks)), 0.0
+    for _ in range(FITS):
+        rest = blocks - np.maximum(decays, usual * claims)[:, None, None] * weights
+        weak = np.linalg.eigh(rest @ rest.mT)[1].mT[:, : rest.shape[1] // 2]
+        seen = weak @ weights
+        decays = (seen * (weak @ blocks)).sum((1, 2)) / np.maximum((seen**2).sum((1, 2)), 1e-300)
+        usual = max(median((decays / claims)[voters]), 0)
+    return blocks - decays.clip(0, DECAY * usual * claims.clip(1, LENGTH[1]))[:, None, None] * weights
 
 
 def leans(blocks: Floats, voters: Mask) -> Floats:
@@ -86,7 +106,7 @@ def of_rank_one(updates: Updates, shapes: Sequence[Shape], random: np.random.Gen
     start, shape = last_matrix(shapes)
     if not shape:
         return np.zeros(updates.n, bool)
-    return _energies(_blocks(updates, start, shape, (COLUMNS, COLUMNS), random))[:, -1] > RANK_ONE
+    return _energies(blocks(updates, _block(start, shape, (COLUMNS, COLUMNS), random)))[:, -1] > RANK_ONE
 
 
 def last_matrix(shapes: Sequence[Shape]) -> tuple[int, Shape]:
@@ -102,11 +122,17 @@ def _as_matrix(shape: Shape) -> Shape:
     return (shape[0], prod(shape[1:])) if shape[0] >= shape[-1] else (prod(shape[:-1]), shape[-1])
 
 
-def _blocks(updates: Updates, start: int, shape: Shape, most: Shape, random: np.random.Generator) -> Floats:
-    """Of each update, at `most` so many rows and columns of the matrix of that `shape` at `start`."""
+def _block(start: int, shape: Shape, most: Shape, random: np.random.Generator) -> Indices:
+    """The coordinates of at `most` so many rows and columns of the matrix of that `shape` at `start`."""
     rows, columns = (random.permutation(size)[:count] for size, count in zip(shape, most, strict=True))
-    places = start + rows[:, None] * shape[1] + np.sort(columns)
-    return updates.columns(places.ravel()).array().reshape(-1, *places.shape).astype(float)
+    return start + rows[:, None] * shape[1] + np.sort(columns)
+
+
+def _summed(blocks: Floats) -> Floats:
+    """`blocks` with at most `ROWS` rows."""
+    n, outputs, inputs = blocks.shape
+    rows = min(ROWS, outputs, inputs) // 4 * 4
+    return blocks[:, : min(outputs // rows, 2) * rows].reshape(n, -1, rows, inputs).sum(1)
 
 
 def _energies(blocks: Floats) -> Floats:
