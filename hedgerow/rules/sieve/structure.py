@@ -129,7 +129,8 @@ def _block(start: int, shape: Shape, most: Shape, random: np.random.Generator) -
 
 
 def _summed(blocks: Floats) -> Floats:
-    """`blocks` with at most `ROWS` rows."""
+    """`blocks` with at most `ROWS` rows, on their shorter side: even noise is not flat in a square matrix."""
+    blocks = blocks.mT if blocks.shape[2] < blocks.shape[1] else blocks
     n, outputs, inputs = blocks.shape
     rows = min(ROWS, outputs, inputs) // 4 * 4
     return blocks[:, : min(outputs // rows, 2) * rows].reshape(n, -1, rows, inputs).sum(1)
