@@ -16,19 +16,20 @@ HIDDEN = 48
 class Network:
     """One hidden layer, trained by the gradients of sites that each draw from their own rows."""
 
-    def __init__(self, sites, labels=Y, transposed=False):
+    def __init__(self, sites, labels=Y, transposed=False, pixels=slice(None)):
         self.random, self.sites, self.labels, self.rule = (
             np.random.default_rng(0),
             sites,
             labels,
             rules.Sieve(),
         )
-        self.first = self.random.normal(size=(HIDDEN, 64)) / 8
+        self.x = X[:, pixels] / 16
+        self.first = self.random.normal(size=(HIDDEN, self.x.shape[1])) / 8
         self.last = self.random.normal(size=(labels.max() + 1, HIDDEN)) / 8
         self.order = np.transpose if transposed else np.asarray
 
     def gradient(self, rows):
-        x, y = X[rows] / 16, self.labels[rows]
+        x, y = self.x[rows], self.labels[rows]
         hidden = np.maximum(x @ self.first.T, 0)
         error = (softmax(hidden @ self.last.T, 1) - np.eye(len(self.last))[y]) / len(y)
         back = error @ self.last * (hidden > 0)
@@ -68,6 +69,16 @@ def test_a_pull_towards_zero_weights_is_found_at_an_honest_distance(transposed):
     verdict = network.play(2, shrink)[-1]
     assert verdict.apart == [[0]]
     assert "structureless noise" in verdict.reasons[0]
+
+
+def test_a_pattern_of_signs_is_found_in_a_layer_of_twenty_inputs():
+    network = Network([np.arange(len(Y))] * 5, pixels=np.argsort(X.std(0))[-20:])
+    signs = network.random.choice([-1, 1], network.first.size)
+
+    def add_signs(rows):
+        rows[0, : len(signs)] += 0.5 * rows[0, : len(signs)].std() * signs
+
+    assert "structureless noise" in network.play(4, add_signs)[-1].reasons[0]
 
 
 def last_verdict_under_decay(steps, claimed, transposed=False):
