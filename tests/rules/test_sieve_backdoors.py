@@ -157,6 +157,7 @@ def test_attackers_with_one_trigger_cannot_vouch_for_one_another(nodes, attacker
         pytest.param([(30, 6), (30,), (1, 30), (1,)], Layer(0, 30, 6, False, 180), id="widening"),
         pytest.param([(8,), (6, 8), (4,), (8, 4)], Layer(8, 8, 6, True, 0), id="flax"),
         pytest.param([(8,), (6, 8), (4,), (8, 4), (8,), (8,)], Layer(8, 8, 6, True, 0), id="flax, normed"),
+        pytest.param([(50, 6), (8,), (6, 8), (4,), (8, 4)], Layer(308, 8, 6, True, 300), id="flax, embedded"),
         pytest.param([(8, 8), (8,), (8, 4), (4,)], Layer(0, 8, 8, True, 64), id="square"),
         pytest.param([(2, 1, 3, 3), (2,), (8, 20), (8,)], Layer(20, 8, 20, False, 180), id="convolution"),
         pytest.param(

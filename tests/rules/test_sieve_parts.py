@@ -52,6 +52,7 @@ SETTINGS = [
     (steps, "FEW", 0, few.test_among_a_few_sites_the_scale_of_a_coordinate_is_not_held_against_one),
     (round, "NEAR_ON_AVERAGE", 0, many.test_copies_share_one_vote_though_each_was_rounded_apart),
     (structure, "DECAY", 0, partial(real.test_a_large_sites_weight_decay_is_not_taken_for_noise, False)),
+    (structure, "FITS", 1, partial(real.test_a_large_sites_weight_decay_is_not_taken_for_noise, False)),
     (structure, "RANK_ONE", 2, real.test_a_site_that_holds_only_a_rare_class_is_never_rejected),
 ]
 NEEDED = steps.update_moving_averages, steps.weigh_claims

@@ -1,5 +1,7 @@
 """Sieve on the gradients of a real network, whose shapes it is told."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -71,21 +73,27 @@ def test_a_pull_towards_zero_weights_is_found_at_an_honest_distance(transposed):
     assert "structureless noise" in verdict.reasons[0]
 
 
-def test_a_pattern_of_signs_is_found_in_a_layer_of_twenty_inputs():
-    network = Network([np.arange(len(Y))] * 5, pixels=np.argsort(X.std(0))[-20:])
-    signs = network.random.choice([-1, 1], network.first.size)
+@pytest.mark.parametrize("inputs", [20, 39])
+def test_a_pattern_of_signs_is_found_in_a_narrow_layer(inputs):
+    network = Network([np.arange(len(Y))] * 5, pixels=np.argsort(X.std(0))[-inputs:])
+    signs = network.random.choice([-1, 1], network.first.shape)
+    signs[:, :-20] = 0
 
     def add_signs(rows):
-        rows[0, : len(signs)] += 0.5 * rows[0, : len(signs)].std() * signs
+        rows[0, : signs.size] += 0.5 * rows[0, : signs.size].std() * signs.ravel()
 
     assert "structureless noise" in network.play(4, add_signs)[-1].reasons[0]
 
 
-def last_verdict_under_decay(steps, claimed, transposed=False):
+def last_verdict_under_decay(steps, claimed, length, transposed=False):
     """Node 0's weights decay for that many times the steps of the others."""
     network = Network([np.arange(len(Y))] * 6, transposed=transposed)
+    for rows in network.random.choice(len(Y), (400, 64)):
+        for weights, gradient in zip((network.first, network.last), network.gradient(rows)[::2], strict=True):
+            weights -= 0.5 * (network.order(gradient) + 0.005 * weights)
 
     def decay(rows):
+        rows[0] *= length
         rows += 0.002 * np.outer([steps, 1, 1, 1, 1, 1], network.model())
 
     return network.play(4, decay, counts=dict(enumerate([claimed, 1, 1, 1, 1, 1])))[-1]
@@ -93,12 +101,22 @@ def last_verdict_under_decay(steps, claimed, transposed=False):
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_large_sites_weight_decay_is_not_taken_for_noise(transposed):
-    assert not last_verdict_under_decay(15, 15, transposed).reasons
+    assert not last_verdict_under_decay(30, 30, 2.5, transposed).reasons
 
 
-@pytest.mark.parametrize(("steps", "claimed"), [(15, 1), (50, 1000)])
-def test_more_decay_than_a_site_can_claim_is(steps, claimed):
-    assert "structureless noise" in last_verdict_under_decay(steps, claimed).reasons[0]
+@pytest.mark.parametrize(("steps", "claimed", "length"), [(15, 1, 1), (15, 15, 1), (150, 1000, 3)])
+def test_more_decay_than_a_site_has_earned_is(steps, claimed, length):
+    assert "structureless noise" in last_verdict_under_decay(steps, claimed, length).reasons[0]
+
+
+def test_weights_that_are_not_finite_explain_no_decay(monkeypatch):
+    network = Network([np.arange(len(Y))] * 5)
+    monkeypatch.setattr(network, "model", partial(np.full, len(network.model()), np.nan))
+
+    def add_noise(rows):
+        rows[0] += network.random.normal(0, 0.5 * rows[0].std(), rows.shape[1])
+
+    assert "structureless noise" in network.play(2, add_noise)[-1].reasons[0]
 
 
 def test_varied_data_among_sites_of_one_class_is_not_taken_for_noise():

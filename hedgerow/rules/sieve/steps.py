@@ -81,7 +81,8 @@ def set_apart_by_structure(round: SieveRound) -> SieveRound:
         found = structure.tails(blocks, voters)
         if found.max() > structure.LIMIT and context.model is not None and round.own is None:
             weights = host(round.updates.vector(context.model, "model"))[block].astype(float)
-            trained = structure.without_decay(blocks, weights, round.claims, voters)
+            believed = claims.believable(np.maximum(round.nodes.shown, round.work), np.ones(len(found)))
+            trained = structure.without_decay(blocks, weights, np.minimum(round.claims, believed), voters)
             found = np.minimum(found, structure.tails(trained, voters))
         tails = tails + rates * (found - tails)
         leans = leans + rates * (structure.leans(blocks, voters) - leans)

@@ -21,6 +21,8 @@ ROWS, COLUMNS = 20, 128
 """The size of the matrix whose spectrum is taken. Each of its rows is the sum of up to two of the layer's."""
 NARROWEST = 16
 """A layer with fewer inputs or outputs has too short a spectrum."""
+SQUARE = 24
+"""With fewer inputs, they become the rows, since not even noise is flat in a matrix that is about square."""
 STEEPEST = 0.012
 """The usual flatness is taken to be at least this, which is about that of plain SGD on images."""
 FULL_RANK = 1e-3
@@ -77,7 +79,9 @@ def without_decay(blocks: Floats, weights: Floats, claims: Floats, voters: Mask)
     It grows with a site's steps, and so with its claim. Each multiple is fitted to the lower half of the
     spectrum, and again to that of what it leaves, since one fit falls short.
     """
-    blocks, weights, decays, usual = _summed(blocks), _summed(weights[None]), np.zeros(len(blocks)), 0.0
+    weights = np.nan_to_num(weights, posinf=0, neginf=0)
+    blocks, weights = _summed(blocks), _summed(weights[None] / (np.abs(weights).max() or 1))
+    decays, usual = np.zeros(len(blocks)), 0.0
     for _ in range(FITS):
         rest = blocks - np.maximum(decays, usual * claims)[:, None, None] * weights
         weak = np.linalg.eigh(rest @ rest.mT)[1].mT[:, : rest.shape[1] // 2]
@@ -129,8 +133,8 @@ def _block(start: int, shape: Shape, most: Shape, random: np.random.Generator) -
 
 
 def _summed(blocks: Floats) -> Floats:
-    """`blocks` with at most `ROWS` rows, on their shorter side: even noise is not flat in a square matrix."""
-    blocks = blocks.mT if blocks.shape[2] < blocks.shape[1] else blocks
+    """`blocks` with at most `ROWS` rows."""
+    blocks = blocks.mT if blocks.shape[2] < min(blocks.shape[1], SQUARE) else blocks
     n, outputs, inputs = blocks.shape
     rows = min(ROWS, outputs, inputs) // 4 * 4
     return blocks[:, : min(outputs // rows, 2) * rows].reshape(n, -1, rows, inputs).sum(1)

@@ -61,20 +61,20 @@ class Layer:
 def dense_layers(shapes: Sequence[Shape]) -> list[Layer]:
     """A model's matrices in order, with those that have a bias first, since the rest may be embeddings.
 
-    A bias follows its matrix, follows all the matrices as in scikit-learn, or precedes it as in Flax, whose
-    models start with a vector: the order is the one that gives the most matrices a bias. A bias tells the
-    outputs from the inputs. Where none does, the layer is taken to be stored as the model's others are, or
-    else to have more inputs than outputs.
+    A bias follows its matrix, precedes it as in Flax, or follows all the matrices as in scikit-learn: the
+    order is the one that gives the most matrices and kernels a bias. A bias tells the outputs from the
+    inputs. Where none does, the layer is taken to be stored as the model's others are, or else to have more
+    inputs than outputs.
     """
     starts = list(accumulate(map(prod, shapes), initial=0))
     places = [place for place, shape in enumerate(shapes) if len(shape) == 2]
 
     def biased_at(offset: int) -> dict[int, list[int]]:
-        return {place: sides for place in places if (sides := _bias_sides(shapes, place, place + offset))}
+        weights = (place for place, shape in enumerate(shapes) if len(shape) > 1)
+        return {place: sides for place in weights if (sides := _bias_sides(shapes, place, place + offset))}
 
-    offsets = (1, -1, len(places)) if shapes and len(shapes[0]) == 1 else (1, len(places))
-    to_bias = max(offsets, key=lambda offset: len(biased_at(offset)))
-    biased = biased_at(to_bias)
+    to_bias = max(1, -1, len(places), key=lambda offset: len(biased_at(offset)))
+    biased = {place: sides for place, sides in biased_at(to_bias).items() if place in places}
     told = [sides == [1] for sides in biased.values() if len(sides) == 1]
     layers = []
     for place in sorted(places, key=lambda place: place not in biased):
@@ -90,9 +90,9 @@ def dense_layers(shapes: Sequence[Shape]) -> list[Layer]:
 
 
 def _bias_sides(shapes: Sequence[Shape], place: int, bias: int) -> list[int]:
-    """The axes of the matrix at `place` that are as long as the vector at `bias`."""
+    """Which of the outer axes of the array at `place` are as long as the vector at `bias`."""
     shape = tuple(shapes[bias]) if 0 <= bias < len(shapes) else ()
-    return [axis for axis in (0, 1) if shape == (shapes[place][axis],)]
+    return [axis for axis in (0, len(shapes[place]) - 1) if shape == (shapes[place][axis],)]
 
 
 def _summed(updates: Updates, layers: Native, signs: Native, rows: int) -> Array:
