@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from hedgerow.rules.algebra import clip_factors, median
-from hedgerow.rules.kernels import Floats, Mask, host
+from hedgerow.rules.kernels import Floats, Indices, Mask, host
 from hedgerow.rules.sieve import (
     base_rate,
     claims,
@@ -78,13 +78,7 @@ def set_apart_by_structure(round: SieveRound) -> SieveRound:
     if is_due and (block := structure.block(context.shapes or (), random)) is not None:
         rates, voters = np.where(tails > 0, 1 / structure.SPAN, 1), round.voters()
         blocks = structure.blocks(round.updates, block)
-        found = structure.tails(blocks, voters)
-        if found.max() > structure.LIMIT and context.model is not None and round.own is None:
-            weights = host(round.updates.vector(context.model, "model"))[block].astype(float)
-            believed = claims.believable(np.maximum(round.nodes.shown, round.work), np.ones(len(found)))
-            trained = structure.without_decay(blocks, weights, np.minimum(round.claims, believed), voters)
-            found = np.minimum(found, structure.tails(trained, voters))
-        tails = tails + rates * (found - tails)
+        tails = tails + rates * (_tails(round, block, blocks, voters) - tails)
         leans = leans + rates * (structure.leans(blocks, voters) - leans)
     round = replace(round, nodes=replace(round.nodes, tails=tails, leans=leans)).setting_each_apart(
         tails > structure.LIMIT,
@@ -339,6 +333,17 @@ def _weigh_size(round: SieveRound, gram: Floats, norms: Floats, view: str, slack
     factors = np.where(round.on_line, np.maximum(factors, within), factors)
     round = round.discounting(round.kept, factors[round.kept], reason)
     return replace(round, clipping=np.minimum(round.clipping, spread.factors))
+
+
+def _tails(round: SieveRound, block: Indices, blocks: Floats, voters: Mask) -> Floats:
+    """The tails of the `blocks`' spectra. If any is too strong, a server allows for weight decay."""
+    tails, model = structure.tails(blocks, voters), round.context.model
+    if tails.max() <= structure.LIMIT or model is None or round.own is not None:
+        return tails
+    weights = host(round.updates.vector(model, "model"))[block].astype(float)
+    believed = claims.believable(np.maximum(round.nodes.shown, round.work), np.ones(len(tails)))
+    trained = structure.without_decay(blocks, weights, np.minimum(round.claims, believed), voters)
+    return np.minimum(tails, structure.tails(trained, voters))
 
 
 def _clusters(round: SieveRound, spread: Spread) -> dict[tuple[int, ...], str]:
